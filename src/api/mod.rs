@@ -57,12 +57,15 @@ pub struct HubConfig {
     pub mode: HubMode,
     /// `HOST:PORT` at which the hub's API server reaches a server that runs outside the hub.
     pub external: Option<String>,
+    /// `HOST:PORT` at which members' agents reach the server. Without it the server accepts no agents.
+    pub agent_address: Option<String>,
 }
 
 impl HubConfig {
     pub fn to_data(&self) -> serde_json::Value {
         let mode = if self.mode == HubMode::Dedicated { "dedicated" } else { "shared" };
-        serde_json::json!({"id": self.id, "mode": mode, "external": self.external.as_deref().unwrap_or("")})
+        let [external, agents] = [&self.external, &self.agent_address].map(|address| address.as_deref().unwrap_or(""));
+        serde_json::json!({"id": self.id, "mode": mode, "external": external, "agentAddress": agents})
     }
 
     pub fn from_data(data: &serde_json::Value) -> Result<Self, String> {
@@ -72,8 +75,8 @@ impl HubConfig {
         }
         let mode = clap::ValueEnum::from_str(data["mode"].as_str().unwrap_or("shared"), true)
             .map_err(|_| format!("the hub mode {} is neither shared nor dedicated", data["mode"]))?;
-        let external = data["external"].as_str().filter(|address| !address.is_empty()).map(String::from);
-        Ok(Self { id: id.into(), mode, external })
+        let address = |key: &str| data[key].as_str().filter(|address| !address.is_empty()).map(String::from);
+        Ok(Self { id: id.into(), mode, external: address("external"), agent_address: address("agentAddress") })
     }
 }
 

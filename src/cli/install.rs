@@ -36,6 +36,9 @@ pub struct Install {
     /// Where the hub's API server reaches `lockstep serve`, which runs outside the hub. Needed the first time
     #[arg(long, value_name = "HOST:PORT", value_parser = args::host_and_port)]
     external: Option<String>,
+    /// Where the agents of private members reach the server [default: as installed, or no agents]
+    #[arg(long, value_name = "HOST:PORT", value_parser = args::host_and_port)]
+    agent_address: Option<String>,
     /// Whether the hub runs workloads itself [default: as installed, or shared]
     #[arg(long, value_name = "MODE")]
     hub_mode: Option<HubMode>,
@@ -107,8 +110,10 @@ impl Install {
         // A setting that is given is not read, so that it can replace a stored one that is broken.
         let mode = if self.hub_mode.is_some() { &Value::Null } else { stored.at("/data/mode") };
         let external = self.external.as_deref().unwrap_or(stored.text("/data/external"));
-        let config = HubConfig::from_data(&json!({"id": id, "mode": mode, "external": external}))
-            .map_err(|problem| anyhow!("{SYSTEM_NAMESPACE}/{HUB_CONFIG}: {problem}"))?;
+        let agents = self.agent_address.as_deref().unwrap_or(stored.text("/data/agentAddress"));
+        let config =
+            HubConfig::from_data(&json!({"id": id, "mode": mode, "external": external, "agentAddress": agents}))
+                .map_err(|problem| anyhow!("{SYSTEM_NAMESPACE}/{HUB_CONFIG}: {problem}"))?;
         Ok(HubConfig { mode: self.hub_mode.unwrap_or(config.mode), ..config })
     }
 }

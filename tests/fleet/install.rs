@@ -20,7 +20,7 @@ fn installing_again_keeps_the_id_the_epoch_and_every_setting_that_is_not_given()
     let said = hub.lockstep(&["install", "--external", &external, "--hub-mode", "dedicated"]).ok();
     assert!(said.contains("lockstep serve") && said.contains("lockstep join"), "{said}");
     let first = hub.get(CONFIG_MAP, "lockstep-hub");
-    assert_eq!(first["data"], json!({"id": id, "mode": "dedicated", "external": external}));
+    assert_eq!(first["data"], json!({"id": id, "mode": "dedicated", "external": external, "agentAddress": ""}));
     assert!(hub.list(CRD).iter().all(|crd| crd.is_true("Established")));
     hub.kubectl("get lockstep").ok();
 
