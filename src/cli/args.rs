@@ -11,6 +11,14 @@ pub fn duration(value: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a duration such as 500ms, 30s or 2m, above zero and within a year".into())
 }
 
+/// A duration that may be zero.
+pub fn pause(value: &str) -> Result<Duration, String> {
+    match value.parse::<jiff::SignedDuration>() {
+        Ok(zero) if zero.is_zero() => Ok(Duration::ZERO),
+        _ => duration(value).map_err(|_| "expected a duration such as 0s, 5s or 1m, within a year".into()),
+    }
+}
+
 pub fn label(value: &str) -> Result<(String, String), String> {
     match value.split_once('=') {
         None => Err("expected KEY=VALUE".into()),

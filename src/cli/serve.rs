@@ -1,6 +1,6 @@
 //! `lockstep serve`.
 
-use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io::IsTerminal, net::SocketAddr, num::NonZeroU16, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use tracing_subscriber::EnvFilter;
@@ -19,6 +19,22 @@ pub struct Serve {
     /// Where /healthz, /readyz and /metrics are served, in plain HTTP
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
     metrics_listen: SocketAddr,
+    /// Serve tls.crt and tls.key from this folder, and have the hub trust its ca.crt. They are read again when they
+    /// change [default: a CA and a certificate of the server's own]
+    #[arg(long, value_name = "DIR")]
+    tls_dir: Option<PathBuf>,
+    /// Answer reviews only for a client whose certificate a CA in this file has signed. It is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    review_client_ca: Option<PathBuf>,
+    /// The common name that such a certificate must have. May be given more than once [default: any]
+    #[arg(long, value_name = "NAME", requires = "review_client_ca")]
+    review_client_name: Vec<String>,
+    /// How long to go on serving after SIGTERM, while a Service or a load balancer notices that this replica is not ready
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = args::pause)]
+    shutdown_delay: Duration,
+    /// The most reviews that are worked on at once. Further ones are left to the background
+    #[arg(long, value_name = "COUNT", default_value = "256")]
+    max_reviews: NonZeroU16,
     /// How long a member has for its dry run, and again for its write, during admission
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = args::duration)]
     member_timeout: Duration,
@@ -61,12 +77,19 @@ impl Serve {
             LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
             LogFormat::Json => log.json().init(),
         }
-        let helm = Arc::new(Helm::new(self.helm, self.chart_repository));
-        let Self { listen, metrics_listen, member_timeout, removal_guard, fleet_api, .. } = self;
-        server::run(
-            hub.connect().await?.client,
-            server::Options { listen, metrics_listen, member_timeout, removal_guard, fleet_api, helm },
-        )
-        .await
+        let options = server::Options {
+            listen: self.listen,
+            metrics_listen: self.metrics_listen,
+            tls_dir: self.tls_dir,
+            review_client_ca: self.review_client_ca,
+            review_client_names: self.review_client_name,
+            shutdown_delay: self.shutdown_delay,
+            max_reviews: self.max_reviews.get().into(),
+            member_timeout: self.member_timeout,
+            removal_guard: self.removal_guard,
+            fleet_api: self.fleet_api,
+            helm: Arc::new(Helm::new(self.helm, self.chart_repository)),
+        };
+        server::run(hub.connect().await?.client, options).await
     }
 }

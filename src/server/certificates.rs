@@ -15,6 +15,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde_json::json;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
@@ -34,7 +35,7 @@ type Data = BTreeMap<String, String>;
 
 pub(super) struct Certificates {
     hub: Arc<Hub>,
-    authority: String,
+    authority: watch::Sender<String>,
     serving: Arc<Serving>,
 }
 
@@ -50,12 +51,16 @@ impl ResolvesServerCert for Serving {
 impl Certificates {
     pub async fn load(hub: Arc<Hub>) -> anyhow::Result<Self> {
         let (authority, serving) = current(&hub).await?;
-        Ok(Self { hub, authority, serving: Arc::new(Serving(ArcSwap::from_pointee(serving))) })
+        Ok(Self {
+            hub,
+            authority: watch::Sender::new(authority),
+            serving: Arc::new(Serving(ArcSwap::from_pointee(serving))),
+        })
     }
 
-    /// In PEM.
-    pub fn authority(&self) -> String {
-        self.authority.clone()
+    /// The CAs that clients should trust, in PEM.
+    pub fn bundle(&self) -> watch::Receiver<String> {
+        self.authority.subscribe()
     }
 
     pub fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
@@ -72,7 +77,9 @@ impl Certificates {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             match current(&self.hub).await {
-                Ok((authority, serving)) if authority == self.authority => self.serving.0.store(Arc::new(serving)),
+                Ok((authority, serving)) if authority == *self.authority.borrow() => {
+                    self.serving.0.store(Arc::new(serving))
+                }
                 Ok(_) => tracing::warn!("the CA in the Secret {SECRET} was replaced: restart every replica to use it"),
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot renew the serving certificate"),
             }

@@ -8,6 +8,7 @@ mod reviews;
 
 use std::{
     net::SocketAddr,
+    path::PathBuf,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -36,6 +37,11 @@ const MAX_REVIEW_TIME: Duration = Duration::from_secs(28);
 pub struct Options {
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
+    pub tls_dir: Option<PathBuf>,
+    pub review_client_ca: Option<PathBuf>,
+    pub review_client_names: Vec<String>,
+    pub shutdown_delay: Duration,
+    pub max_reviews: usize,
     pub member_timeout: Duration,
     pub removal_guard: usize,
     pub fleet_api: bool,
@@ -44,6 +50,10 @@ pub struct Options {
 
 /// Serves until SIGTERM or SIGINT. The order of starting is probes, caches, webhooks, then what needs the lease.
 pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        options.tls_dir.is_none() && options.review_client_ca.is_none() && options.review_client_names.is_empty(),
+        "--tls-dir and --review-client-ca are not supported yet"
+    );
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = watch::Sender::new(false);
     let stopping = stop.subscribe();
@@ -72,9 +82,14 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
     probes.observe(hub.clone(), members.clone());
     let admission =
         Admission::new(hub.clone(), members.clone(), registration.clone(), options.removal_guard, options.helm.clone());
-    let routes = Arc::new(reviews::Reviews::new(hub.clone(), admission, registration.endpoint.load().timeout));
+    let routes = Arc::new(reviews::Reviews::new(
+        hub.clone(),
+        admission,
+        registration.endpoint.load().timeout,
+        options.max_reviews,
+    ));
     let fleet = options.fleet_api.then(|| Arc::new(FleetApi::new(hub.clone(), members.clone(), stopping.clone())));
-    let fleet_authority = options.fleet_api.then(|| certificates.authority());
+    let fleet_authority = options.fleet_api.then(|| certificates.bundle().borrow().clone());
     let serving = tokio::spawn(listen::serve(
         listener,
         Some(certificates.acceptor()?),
@@ -82,7 +97,13 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
             let (routes, fleet) = (routes.clone(), fleet.clone().filter(|_| FleetApi::serves(request.uri().path())));
             async move { if let Some(fleet) = fleet { fleet.answer(request).await } else { routes.answer(request).await } }
         },
-        stopped(),
+        {
+            let (stopped, delay) = (stopped(), options.shutdown_delay);
+            async move {
+                stopped.await;
+                tokio::time::sleep(delay).await
+            }
+        },
     ));
 
     let lease = Lease::new(hub.client.clone(), identity);
@@ -125,8 +146,10 @@ impl Parts {
         let (members, following_members) = Members::start(hub.clone(), options.member_timeout).await;
         // Dry runs, perhaps again under newer rules, then writes, and the hub's own answers beside them.
         let timeout = (options.member_timeout * 3 + Duration::from_secs(6)).min(MAX_REVIEW_TIME);
-        let registration =
-            Arc::new(Registration::new(hub.clone(), Endpoint { ca_bundle: certificates.authority(), timeout }));
+        let registration = Arc::new(Registration::new(
+            hub.clone(),
+            Endpoint { ca_bundle: certificates.bundle().borrow().clone(), timeout },
+        ));
         Ok(Self { hub, members, registration, certificates, _following: [following_hub, following_members] })
     }
 

@@ -20,7 +20,7 @@ use crate::{
 /// An object and its old version of 3 MiB each, and the rest.
 const MAX_BODY: usize = 7 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_REVIEWS: usize = 256;
+
 /// For the verdict to get back before the hub gives up.
 const MARGIN: Duration = Duration::from_secs(1);
 
@@ -33,8 +33,8 @@ pub(super) struct Reviews {
 }
 
 impl Reviews {
-    pub fn new(hub: Arc<Hub>, admission: Admission, timeout: Duration) -> Self {
-        Self { hub, admission, timeout, room: Semaphore::new(MAX_REVIEWS) }
+    pub fn new(hub: Arc<Hub>, admission: Admission, timeout: Duration, max_reviews: usize) -> Self {
+        Self { hub, admission, timeout, room: Semaphore::new(max_reviews) }
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Answer {

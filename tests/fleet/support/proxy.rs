@@ -20,9 +20,8 @@ enum Flow {
     Cut,
 }
 
-#[derive(Clone, Copy)]
 struct State {
-    target: SocketAddr,
+    targets: Vec<SocketAddr>,
     flow: Flow,
     /// Connections so far. Each takes the next number.
     opened: u64,
@@ -39,10 +38,20 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(target: SocketAddr) -> Self {
+        Self::balance(&[target])
+    }
+
+    /// New connections go in turn to the targets that accept.
+    pub fn balance(targets: &[SocketAddr]) -> Self {
         let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
-        let state =
-            watch::Sender::new(State { target, flow: Flow::After(Duration::ZERO), opened: 0, closed: 0, frozen: 0 });
+        let state = watch::Sender::new(State {
+            targets: targets.into(),
+            flow: Flow::After(Duration::ZERO),
+            opened: 0,
+            closed: 0,
+            frozen: 0,
+        });
         let shared = state.clone();
         let accepting = runtime().spawn(async move {
             loop {
@@ -85,7 +94,12 @@ impl Proxy {
 
     /// Closes every connection, and sends new ones elsewhere.
     pub fn retarget(&self, target: SocketAddr) {
-        self.state.send_modify(|state| (state.target, state.closed) = (target, state.opened));
+        self.state.send_modify(|state| (state.targets, state.closed) = (vec![target], state.opened));
+    }
+
+    /// Sends new connections to these in turn and leaves open ones alone, as a Service does when its endpoints change.
+    pub fn rebalance(&self, targets: &[SocketAddr]) {
+        self.state.send_modify(|state| state.targets = targets.into());
     }
 }
 
@@ -97,8 +111,8 @@ impl Drop for Proxy {
 }
 
 async fn carry(mut client: TcpStream, number: u64, mut state: watch::Receiver<State>) -> io::Result<()> {
-    let target = state.borrow().target;
-    let mut server = TcpStream::connect(target).await?;
+    let targets = state.borrow().targets.clone();
+    let mut server = connect(&targets, number).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     let (up, down) =
@@ -108,6 +122,15 @@ async fn carry(mut client: TcpStream, number: u64, mut state: watch::Receiver<St
         _ = state.wait_for(|state| state.flow == Flow::Cut || number <= state.closed) => Ok(()),
         ended = futures::future::try_join(up, down) => ended.map(drop),
     }
+}
+
+async fn connect(targets: &[SocketAddr], turn: u64) -> io::Result<TcpStream> {
+    for target in targets.iter().cycle().skip(turn as usize % targets.len().max(1)).take(targets.len()) {
+        if let Ok(server) = TcpStream::connect(target).await {
+            return Ok(server);
+        }
+    }
+    Err(io::ErrorKind::ConnectionRefused.into())
 }
 
 async fn pump(
