@@ -4,6 +4,9 @@
 
 mod api;
 
+#[cfg(test)]
+mod fuzz;
+
 mod kinds;
 
 mod plan;

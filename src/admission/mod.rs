@@ -3,6 +3,8 @@
 mod answers;
 mod app;
 mod deletion;
+#[cfg(test)]
+mod fuzz;
 mod intent;
 mod mirror_rule;
 mod mirror_source;

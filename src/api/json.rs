@@ -6,6 +6,9 @@ use serde_json::{Map, Value};
 
 use super::Labels;
 
+/// Setting a field makes a value as deep as its pointer, and a value deep enough overflows the stack.
+const MAX_STEPS: usize = 64;
+
 /// Forgiving reads: what is missing or of another type is empty.
 pub trait Object {
     /// The value at a pointer without escapes, or null.
@@ -230,6 +233,9 @@ impl FromStr for Pointer {
     fn from_str(text: &str) -> Result<Self, String> {
         let parsed = json_patch::jsonptr::Pointer::parse(text).ok().filter(|pointer| !pointer.is_root());
         let parsed = parsed.ok_or_else(|| format!("{text:?} is not a JSON pointer such as /spec/replicas"))?;
+        if parsed.count() > MAX_STEPS {
+            return Err(format!("a JSON pointer may have at most {MAX_STEPS} steps"));
+        }
         Ok(Self::from_steps(parsed.tokens().map(|token| token.decoded().into_owned())))
     }
 }

@@ -6,6 +6,8 @@ mod crds;
 pub mod documents;
 mod federated_type;
 pub mod fleet;
+#[cfg(test)]
+mod fuzz;
 pub mod json;
 pub mod marks;
 mod member_cluster;

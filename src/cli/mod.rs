@@ -13,6 +13,8 @@ mod app;
 mod args;
 mod demo;
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod generate;
 mod hub;
 mod install;

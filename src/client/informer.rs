@@ -165,7 +165,7 @@ impl Client {
         }
     }
 
-    async fn watch(
+    pub(super) async fn watch(
         &self,
         source: &Source,
         scope: Option<&str>,

@@ -6,6 +6,8 @@ mod call;
 mod connect;
 mod discovery;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod informer;
 mod stream;
 mod task;

@@ -20,7 +20,9 @@ impl Target {
         let handed_over =
             managers.iter().any(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
         let is_author = |entry: &&mut Value| {
-            entry["subresource"].is_null() && !entry.text("/manager").ends_with("-controller-manager")
+            entry.is_object()
+                && entry["subresource"].is_null()
+                && !entry.text("/manager").ends_with("-controller-manager")
         };
         let author = managers.iter_mut().filter(is_author).max_by_key(|entry| entry["fieldsV1"].to_string().len());
         // Dropping a field of a claim or a volume could undo its binding.

@@ -43,7 +43,7 @@ impl Target {
 }
 
 /// Reads paths such as `.spec.containers[name="a"].size` from the API server's message. An item stands for all items.
-fn unknown_fields(message: &str) -> Vec<Pointer> {
+pub(super) fn unknown_fields(message: &str) -> Vec<Pointer> {
     let pointer = |line: &str| {
         let path = line.strip_suffix(UNKNOWN)?;
         let path = path.rsplit_once("): ").map_or(path, |(_, path)| path).trim().strip_prefix('.')?;

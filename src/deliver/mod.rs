@@ -5,6 +5,8 @@ mod apply;
 mod defaults;
 mod failure;
 mod forecast;
+#[cfg(test)]
+mod fuzz;
 mod groundwork;
 mod inspect;
 mod owned;

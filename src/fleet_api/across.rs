@@ -137,7 +137,7 @@ fn too_large() -> Problem {
 }
 
 /// Adds a member's list, Table or single object.
-fn merge(merged: &mut Value, member: &str, mut list: Value) {
+pub(super) fn merge(merged: &mut Value, member: &str, mut list: Value) {
     let mark = |object: &mut Value| {
         map_at(object, &["metadata", "annotations"]).insert(CLUSTER_MARK.into(), member.into());
     };

@@ -41,12 +41,18 @@ const LONGEST_WATCH: Duration = Duration::from_secs(1800);
 
 /// A place in a list.
 #[derive(Default, Serialize, Deserialize)]
-struct Cursor {
+pub(super) struct Cursor {
     version: String,
     /// The hub's token for a page of records.
     page: String,
     /// How many of that page's copies were already sent.
     skip: usize,
+}
+
+impl Cursor {
+    pub fn read(token: &str) -> Option<Self> {
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()
+    }
 }
 
 impl Asked {
@@ -123,9 +129,9 @@ impl FleetApi {
                 Cursor { version: query.get("resourceVersion").into(), ..Cursor::default() }
             }
             "" => Cursor::default(),
-            token => (BASE64_URL_SAFE_NO_PAD.decode(token).ok())
-                .and_then(|token| serde_json::from_slice(&token).ok())
-                .ok_or_else(|| Problem::bad("continue: this is not a token of an earlier page"))?,
+            token => {
+                Cursor::read(token).ok_or_else(|| Problem::bad("continue: this is not a token of an earlier page"))?
+            }
         };
         let (mut items, limit) = (Vec::new(), if query.limit == 0 { usize::MAX } else { query.limit });
         let more = 'pages: loop {

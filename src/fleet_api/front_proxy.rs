@@ -28,7 +28,7 @@ pub struct PeerCertificates(pub Arc<[CertificateDer<'static>]>);
 
 pub(super) struct FrontProxy(Cache<Trust>);
 
-struct Trust {
+pub(super) struct Trust {
     data: Value,
     verifier: Arc<dyn ClientCertVerifier>,
 }
@@ -56,7 +56,7 @@ impl FrontProxy {
 }
 
 impl Trust {
-    fn read(data: Value) -> Option<Self> {
+    pub fn read(data: Value) -> Option<Self> {
         let mut roots = RootCertStore::empty();
         let authorities = data.text("/requestheader-client-ca-file").as_bytes();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities).flatten());
@@ -75,7 +75,7 @@ impl Trust {
         }
     }
 
-    fn caller(&self, head: &Parts) -> Option<User> {
+    pub fn caller(&self, head: &Parts) -> Option<User> {
         let (leaf, intermediates) = head.extensions.get::<PeerCertificates>()?.0.split_first()?;
         self.verifier.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;

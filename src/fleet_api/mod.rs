@@ -8,6 +8,8 @@ mod copies;
 mod difference;
 mod discovery;
 mod front_proxy;
+#[cfg(test)]
+mod fuzz;
 mod openapi;
 mod outlook;
 mod preview;

@@ -130,7 +130,7 @@ pub(super) async fn send(contact: &Contact, name: &str, request: Request<Body>, 
 }
 
 /// A member's address may have a path of its own, as behind a gateway, and no request may climb out of it.
-fn check_path(path: &str) -> Outcome<()> {
+pub(super) fn check_path(path: &str) -> Outcome<()> {
     let plain = wire::decoded(&wire::decoded(path));
     let climbs = plain.split(['/', '\\', ';']).any(|step| matches!(step, "." | ".."));
     if climbs || plain.starts_with("//") || plain.contains(char::is_control) {

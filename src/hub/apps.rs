@@ -35,18 +35,18 @@ fn unreadable(what: &str) -> ApiError {
     ApiError::Transport(format!("the Secret {SYSTEM_NAMESPACE}/{what} is damaged"))
 }
 
-fn pack(bytes: &[u8]) -> Vec<u8> {
+pub(super) fn pack(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     // Writing to memory cannot fail.
     encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap_or_default()
 }
 
-fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     GzDecoder::new(packed).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-fn content(secret: &Value) -> Vec<u8> {
+pub(super) fn content(secret: &Value) -> Vec<u8> {
     BASE64_STANDARD.decode(secret.text("/data/content")).unwrap_or_default()
 }
 

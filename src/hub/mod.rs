@@ -4,6 +4,8 @@ mod apps;
 mod catalog;
 mod changes;
 mod events;
+#[cfg(test)]
+mod fuzz;
 mod keys;
 mod lease;
 mod mirrors;

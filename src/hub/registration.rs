@@ -45,6 +45,14 @@ impl Registered {
     pub(super) fn read(configuration: &Value) -> Self {
         configuration.annotation(STATE).and_then(|state| serde_json::from_str(state).ok()).unwrap_or_default()
     }
+
+    pub(super) fn revise(&mut self, digest: String) {
+        if digest != self.digest {
+            // From the clock too, so that it still rises after the configuration was deleted.
+            self.revision = self.revision.saturating_add(1).max(jiff::Timestamp::now().as_millisecond().unsigned_abs());
+            self.digest = digest;
+        }
+    }
 }
 
 pub struct Registration {
@@ -89,14 +97,10 @@ impl Registration {
         let mut state = validating.as_ref().map(Registered::read).unwrap_or_default();
         change(&mut state);
         let endpoint = self.endpoint.load_full();
-        let mut hooks = Hooks { hub: &self.hub, endpoint: &endpoint, reach: &state.reach, revision: 0 };
+        let hooks = Hooks { hub: &self.hub, endpoint: &endpoint, reach: &state.reach, revision: 0 };
         let digest = text::short_digest(&json!(hooks.validating()).to_string());
-        if digest != state.digest {
-            // From the clock too, so that it still rises after the configuration was deleted.
-            state.revision = (state.revision + 1).max(jiff::Timestamp::now().as_millisecond().unsigned_abs());
-            state.digest = digest;
-        }
-        hooks.revision = state.revision;
+        state.revise(digest);
+        let hooks = Hooks { hub: &self.hub, endpoint: &endpoint, reach: &state.reach, revision: state.revision };
         self.put(&resources[0], validating, hooks.validating(), Some(json!(state).to_string())).await?;
         self.put(&resources[1], mutating, hooks.mutating(), None).await?;
         Ok(state.revision)

@@ -42,7 +42,7 @@ pub struct Tombstones {
     cache: Cache<Tombstone>,
 }
 
-struct TombstoneKeeper(Arc<Listeners<HubEvent>>);
+pub(super) struct TombstoneKeeper(pub Arc<Listeners<HubEvent>>);
 
 impl Keeper for TombstoneKeeper {
     type Item = Tombstone;

@@ -75,7 +75,7 @@ pub(super) fn built_in(kind: &GroupKind, object: &Value) -> Result<(), Trouble> 
                 object.condition("Progressing").filter(|condition| condition["reason"] == "ProgressDeadlineExceeded"),
             )?;
             reach("updatedReplicas", replicas, "replicas are updated")?;
-            let old = status("replicas") - status("updatedReplicas");
+            let old = status("replicas").saturating_sub(status("updatedReplicas"));
             waiting(old > 0, || format!("{old} old replicas are still there"))?;
             reach("availableReplicas", status("updatedReplicas"), "replicas are available")
         }
@@ -83,7 +83,7 @@ pub(super) fn built_in(kind: &GroupKind, object: &Value) -> Result<(), Trouble> 
         ("apps", "StatefulSet") => {
             reach("readyReplicas", replicas, "replicas are ready")?;
             match object.at("/spec/updateStrategy/rollingUpdate/partition").as_i64() {
-                Some(partition) => reach("updatedReplicas", replicas - partition, "replicas are updated"),
+                Some(partition) => reach("updatedReplicas", replicas.saturating_sub(partition), "replicas are updated"),
                 None => {
                     let behind = object.text("/status/updateRevision") != object.text("/status/currentRevision");
                     waiting(rolling && behind, || "its update is under way".into())

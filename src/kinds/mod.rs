@@ -2,6 +2,8 @@
 
 mod cel;
 mod eligible;
+#[cfg(test)]
+mod fuzz;
 mod health;
 mod knowledge;
 mod needs;

@@ -65,7 +65,11 @@ impl Knowledge {
         // Healthy members can make up the numbers for a failing one. Then only the generation can say "not yet".
         let misleading = &*kind.group == "apps" && unhealthy.is_some() && health::built_in(kind, &merged).is_ok();
         let caught_up = complete && reports.iter().all(|report| report.assessment.observed) && !misleading;
-        let seen = if caught_up { generation } else { hub.int("/status/observedGeneration").min(generation - 1) };
+        let seen = if caught_up {
+            generation
+        } else {
+            hub.int("/status/observedGeneration").min(generation.saturating_sub(1))
+        };
         patch["status"]["observedGeneration"] = seen.max(0).into();
         patch
     }

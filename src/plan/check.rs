@@ -10,6 +10,8 @@ use crate::{
 };
 
 const MAX_PATCH_OPERATIONS: usize = 100;
+/// It is written once for each container, so a long one would multiply a manifest.
+const MAX_IMAGE_PART: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Problems(pub Vec<FieldError>);
@@ -154,6 +156,12 @@ pub(super) fn overrides(selection: &Selection, spec: &OverridePolicySpec) -> Vec
             let useful = changes.iter().any(|change| change.is_some())
                 && changes.iter().all(|change| change.as_deref() != Some(""));
             problems.unless(useful, &path, "give newName, newTag or digest, and leave none of them empty");
+            let short = changes.into_iter().flatten().all(|change| change.len() <= MAX_IMAGE_PART);
+            problems.unless(
+                short,
+                &path,
+                format!("newName, newTag and digest may have at most {MAX_IMAGE_PART} characters"),
+            );
             problems.variables(&path, serde_json::json!(image));
         }
         for (field, entries) in [("labels", &rule.labels), ("annotations", &rule.annotations)] {

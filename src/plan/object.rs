@@ -5,7 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Labels, ObjectKey, ObjectRef, Resource, json::Object, marks},
+    api::{
+        Labels, ObjectKey, ObjectRef, Resource,
+        json::{Object, map_at},
+        marks,
+    },
     kinds::{self, Eligibility, Knowledge, Need},
 };
 
@@ -88,8 +92,8 @@ impl HubObject {
     /// The object with its generation and status, if those were kept.
     pub fn with_status(&self) -> Option<Value> {
         let mut object = self.content();
-        object["status"] = serde_json::from_str(self.status.as_deref()?).ok()?;
-        object["metadata"]["generation"] = self.generation.into();
+        map_at(&mut object, &[]).insert("status".into(), serde_json::from_str(self.status.as_deref()?).ok()?);
+        map_at(&mut object, &["metadata"]).insert("generation".into(), self.generation.into());
         Some(object)
     }
 

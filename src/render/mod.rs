@@ -1,6 +1,8 @@
 //! Turns an app into objects for a target: its values, its chart, and the check of its author's rights.
 
 mod archive;
+#[cfg(test)]
+mod fuzz;
 mod helm;
 mod rights;
 

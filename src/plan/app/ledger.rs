@@ -107,7 +107,7 @@ impl Ledger {
     }
 
     pub fn next_number(&self) -> i64 {
-        self.goal().map_or(1, |goal| goal.number + 1)
+        self.goal().map_or(1, |goal| goal.number.saturating_add(1))
     }
 
     /// A new revision with an old one's content and renderings.
@@ -131,7 +131,7 @@ impl Ledger {
             Some(same) if same.blob == blob && same.stage != Stage::Leaving => Assignment { revision: number, ..same },
             before => {
                 let event = if before.as_ref().is_some_and(Assignment::is_installed) { change } else { Event::Install };
-                let attempt = before.as_ref().map_or(0, |before| before.attempt + 1);
+                let attempt = before.as_ref().map_or(0, |before| before.attempt.wrapping_add(1));
                 let earlier =
                     before.into_iter().flat_map(|before| before.earlier.into_iter().chain([before.blob])).collect();
                 Assignment { revision: number, blob, event, stage: Stage::Before, attempt, earlier }

@@ -1,5 +1,7 @@
 //! What a revision is made from, and the values and inline manifests that it gives one target.
 
+use std::cell::Cell;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -8,6 +10,9 @@ use super::{
     App,
 };
 use crate::api::{AppTarget, HelmSource, json::map_at, text};
+
+/// One large value, named often enough, would fill any memory.
+const MAX_FILLED: usize = 8 << 20;
 
 /// A chart's archive, as it was fetched.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,10 +84,10 @@ impl Input {
 
     /// The inline manifests with their variables replaced.
     pub fn manifests(&self, member: &MemberInfo, namespace: &str) -> Result<Vec<Value>, String> {
-        let values = self.values(member, namespace);
+        let (values, room) = (self.values(member, namespace), Cell::new(MAX_FILLED));
         let one = |(i, manifest): (usize, &Value)| {
             let mut manifest = manifest.clone();
-            fill(&mut manifest, &values, member)
+            fill(&mut manifest, &values, member, &room)
                 .map(|()| manifest)
                 .map_err(|problem| format!("spec.manifests[{i}]: {problem}"))
         };
@@ -91,14 +96,15 @@ impl Input {
 }
 
 /// A string that is one variable and nothing else takes the value's own type, so that a number can fill `replicas`.
-fn fill(value: &mut Value, values: &Value, member: &MemberInfo) -> Result<(), String> {
+fn fill(value: &mut Value, values: &Value, member: &MemberInfo, room: &Cell<usize>) -> Result<(), String> {
     let find = |path: &str| {
         let found = path.split('.').fold(values, |value, key| &value[key]);
         if found.is_null() {
-            Err(format!("unknown variable ${{values.{path}}}: no value is given for it"))
-        } else {
-            Ok(found)
+            return Err(format!("unknown variable ${{values.{path}}}: no value is given for it"));
         }
+        let left = room.get().checked_sub(found.to_string().len());
+        room.set(left.ok_or_else(|| format!("the variables would add more than {} MiB", MAX_FILLED >> 20))?);
+        Ok(found)
     };
     let lookup = |name: &str| match name.strip_prefix("values.").map(find).transpose()? {
         None => variables::ClusterVariable::parse(name)?.value(member),
@@ -109,8 +115,8 @@ fn fill(value: &mut Value, values: &Value, member: &MemberInfo) -> Result<(), St
         Some(scalar) => Ok(scalar.to_string()),
     };
     match value {
-        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, values, member))?,
-        Value::Object(map) => map.values_mut().try_for_each(|item| fill(item, values, member))?,
+        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, values, member, room))?,
+        Value::Object(map) => map.values_mut().try_for_each(|item| fill(item, values, member, room))?,
         Value::String(text) => {
             *value = match text
                 .strip_prefix("${values.")

@@ -1,5 +1,6 @@
 //! The planner and the reconciler's decision, tested on plain values.
 
+mod fuzz;
 mod model;
 mod placement;
 mod properties;

@@ -1,0 +1,35 @@
+//! No body makes the reading of a review panic, and no text breaks its answer.
+
+use serde_json::json;
+
+use super::{Review, Verdict};
+use crate::{
+    api::json::Object,
+    fuzz::{self, survives},
+};
+
+#[test]
+fn reviews() {
+    let object = fuzz::objects().remove(4);
+    let valid = ["CREATE", "UPDATE", "DELETE"].map(|operation| {
+        json!({"request": {
+            "uid": "1", "kind": {"kind": "Secret"}, "resource": {"version": "v1", "resource": "secrets"},
+            "operation": operation, "namespace": "shop", "userInfo": {"username": "ann", "extra": {"a": ["b"]}},
+            "object": object, "oldObject": object, "dryRun": false, "options": {"fieldManager": "kubectl"},
+        }})
+    });
+    survives(fuzz::json_bytes(&valid), |body| {
+        let review = Review::parse(&body).inspect_err(|problem| assert!(!problem.contains("c2VjcmV0")));
+        review.is_ok_and(|review| !review.to_string().is_empty())
+    });
+}
+
+#[test]
+fn warnings() {
+    survives(proptest::collection::vec(fuzz::text(&["member é refused it"]), 0..12), |warnings| {
+        let answer = Verdict { warnings, ..Verdict::default() }.respond("1");
+        let shown: String = answer.list("/response/warnings").iter().map(|warning| warning.text("")).collect();
+        assert!(shown.len() <= 4096 && !shown.contains('\n'));
+        !shown.is_empty()
+    });
+}
