@@ -1,7 +1,13 @@
 //! The process's metrics. No label holds the name of an object or a member, so their number is bounded.
 
-use std::sync::LazyLock;
+mod process;
 
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock, Weak, atomic::AtomicU64},
+};
+
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -9,18 +15,25 @@ use prometheus_client::{
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::Registry,
+    registry::{Metric, Registry},
 };
+use tokio::time::Instant;
 
 /// Label names with their values.
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+/// When the first item of a queue is due, if it has one.
+pub type Front = Mutex<Option<Instant>>;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 pub struct Metrics {
     pub admissions: Family<Labels<2>, Counter>,
     pub admission_seconds: Family<Labels<1>, Histogram>,
-    pub member_calls: Family<Labels<2>, Counter>,
+    pub undecided: Family<Labels<1>, Counter>,
+    member_calls: Family<Labels<2>, Counter>,
+    member_call_seconds: Family<Labels<1>, Histogram>,
+    queue_oldest: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     pub queue_depth: Family<Labels<1>, Gauge>,
     pub queue_seconds: Family<Labels<1>, Histogram>,
     pub copies: Family<Labels<1>, Gauge>,
@@ -29,24 +42,25 @@ pub struct Metrics {
     pub informers: Gauge,
     pub leader: Gauge,
     pub certificate_expiry: Gauge,
+    fronts: Mutex<BTreeMap<&'static str, Vec<Weak<Front>>>>,
+    process: Option<process::Process>,
     registry: Registry,
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 impl Metrics {
     fn new() -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone>(
-            registry: &mut Registry,
-            name: &str,
-            help: &str,
-            metric: M,
-        ) -> M {
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 2.5, 12));
         let timed = || Family::new_with_constructor(seconds);
-        let mut registry = Registry::with_prefix("lockstep");
-        let r = &mut registry;
+        let mut registry = Registry::default();
+        let process = process::Process::register(&mut registry);
+        let r = registry.sub_registry_with_prefix("lockstep");
+        let build: Family<Labels<1>, Gauge> = add(r, "build_info", "1, with this replica's version", Family::default());
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         Self {
             admissions: add(r, "admissions", "Reviews, by webhook and verdict", Family::default()),
             admission_seconds: add(r, "admission_seconds", "Time to answer a review", timed()),
@@ -54,6 +68,19 @@ impl Metrics {
                 r,
                 "member_calls",
                 "Requests made to deliver copies, by verb and outcome",
+                Family::default(),
+            ),
+            undecided: add(
+                r,
+                "admissions_undecided",
+                "Reviews given up on, for lack of time, room or the hub",
+                Family::default(),
+            ),
+            member_call_seconds: add(r, "member_call_seconds", "Time of a request made to deliver copies", timed()),
+            queue_oldest: add(
+                r,
+                "queue_oldest_seconds",
+                "How long the first item of a queue has been due",
                 Family::default(),
             ),
             queue_depth: add(r, "queue_depth", "Items that wait in a queue, delayed ones too", Family::default()),
@@ -69,15 +96,57 @@ impl Metrics {
                 "When the serving certificate ends",
                 Gauge::default(),
             ),
+            fronts: Mutex::default(),
+            process,
             registry,
         }
     }
 
+    /// For a queue to keep current. Its age is worked out when asked for, so it rises while the queue is stuck.
+    pub fn front(&self, queue: &'static str) -> Arc<Front> {
+        let (front, mut all) = (Arc::default(), self.fronts.lock());
+        let fronts = all.entry(queue).or_default();
+        fronts.retain(|front| front.strong_count() > 0);
+        fronts.push(Arc::downgrade(&front));
+        front
+    }
+
     pub fn encode(&self) -> String {
+        for (queue, fronts) in self.fronts.lock().iter() {
+            let first = fronts.iter().filter_map(|front| *front.upgrade()?.lock()).min();
+            self.queue_oldest
+                .get_or_create(&[("queue", queue)])
+                .set(first.map_or(0.0, |due| due.elapsed().as_secs_f64()));
+        }
+        self.process.iter().for_each(process::Process::measure);
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
         text
+    }
+}
+
+/// A request to a member. It is counted when dropped, so one that a deadline cuts off counts too, as unanswered.
+pub struct MemberCall {
+    verb: &'static str,
+    outcome: &'static str,
+    started: Instant,
+}
+
+impl MemberCall {
+    pub fn start(verb: &'static str) -> Self {
+        Self { verb, outcome: "no_answer", started: Instant::now() }
+    }
+
+    pub fn end(mut self, outcome: &'static str) {
+        self.outcome = outcome;
+    }
+}
+
+impl Drop for MemberCall {
+    fn drop(&mut self) {
+        METRICS.member_calls.get_or_create(&[("verb", self.verb), ("outcome", self.outcome)]).inc();
+        METRICS.member_call_seconds.get_or_create(&[("verb", self.verb)]).observe(self.started.elapsed().as_secs_f64());
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
     api::{GroupKind, ObjectKey, text},
     client::User,
     hub::Webhook,
+    metrics::METRICS,
 };
 
 /// The API server passes on 4,096 characters of warnings in all, and other webhooks need room too.
@@ -118,6 +119,7 @@ impl Verdict {
 
     /// For a review that could not be worked out. A user's object goes on; Lockstep's own kinds do not.
     pub fn undecided(webhook: Webhook, cause: &str) -> Self {
+        METRICS.undecided.get_or_create(&[("webhook", webhook.route())]).inc();
         match webhook {
             Webhook::Own | Webhook::Author => {
                 Self::deny([format!("Lockstep cannot check this now, so try again: {cause}")])

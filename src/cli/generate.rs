@@ -14,6 +14,9 @@ pub struct Generate {
     /// The field reference
     #[arg(long, default_value = "docs/reference.md")]
     reference: PathBuf,
+    /// The alerts, for the Prometheus Operator
+    #[arg(long, default_value = "manifests/monitoring/prometheus-rule.yaml")]
+    alerts: PathBuf,
     /// Write nothing, and fail if a file is stale
     #[arg(long)]
     check: bool,
@@ -33,6 +36,7 @@ impl Generate {
             wanted.insert(path, Some(format!("{HEADER}{}", serde_saphyr::to_string(&crd)?)));
         }
         wanted.insert(self.reference, Some(super::reference::render(&api::crds())));
+        wanted.insert(self.alerts, Some(prometheus_rule()));
         wanted.retain(|path, text| fs::read_to_string(path).ok() != *text);
         if self.check {
             let stale = text::some_of(wanted.keys().map(|path| path.display()));
@@ -47,4 +51,12 @@ impl Generate {
         }
         Ok(())
     }
+}
+
+fn prometheus_rule() -> String {
+    let head = "apiVersion: monitoring.coreos.com/v1\nkind: PrometheusRule\nmetadata:\n  name: lockstep\n  \
+                labels: {app.kubernetes.io/name: lockstep}\nspec:\n";
+    let groups =
+        include_str!("../../manifests/monitoring/alerts.yaml").lines().skip_while(|line| line.starts_with('#'));
+    groups.fold(format!("{HEADER}{head}"), |text, line| text + "  " + line + "\n")
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     hash::Hash,
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
 use tokio::{sync::Notify, time::Instant};
 
-use crate::metrics::METRICS;
+use crate::metrics::{Front, METRICS};
 
 /// Work on one key never overlaps. Keys that an event named go before those of a resync.
 pub struct Queue<K> {
@@ -19,6 +20,7 @@ pub struct Queue<K> {
     stirred: Notify,
     depth: Gauge,
     waits: Histogram,
+    front: Arc<Front>,
 }
 
 struct State<K> {
@@ -43,6 +45,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
             state: Mutex::new(state),
             stirred: Notify::new(),
             depth: METRICS.queue_depth.get_or_create(&[("queue", name)]).clone(),
+            front: METRICS.front(name),
             waits: METRICS.queue_seconds.get_or_create(&[("queue", name)]).clone(),
         }
     }
@@ -52,6 +55,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         let result = change(&mut state);
         let count = (state.due.len() + state.backlog.len()) as i64;
         self.depth.inc_by(count - std::mem::replace(&mut state.counted, count));
+        *self.front.lock() = state.by_time.first().map(|(time, _)| *time);
         result
     }
 
@@ -156,5 +160,16 @@ mod tests {
         };
         tokio::time::timeout(Duration::from_secs(60), queue.run(1, work)).await.unwrap_err();
         assert_eq!(*done.lock(), ["z", "a", "b", "z"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_age_of_a_queue_rises_from_when_its_first_item_is_due() {
+        let (queue, age) = (Queue::new("stuck"), |seconds| format!("oldest_seconds{{queue=\"stuck\"}} {seconds}.0\n"));
+        queue.add(1, Duration::from_secs(10));
+        assert!(METRICS.encode().contains(&age(0)));
+        tokio::time::advance(Duration::from_secs(70)).await;
+        assert!(METRICS.encode().contains(&age(60)));
+        drop(queue);
+        assert!(METRICS.encode().contains(&age(0)));
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     hub::Hub,
     kinds::Knowledge,
     member::{Contact, Member, Members},
-    metrics::METRICS,
+    metrics::MemberCall,
     plan::{CopyView, Manifest, Seen, Site},
 };
 
@@ -83,6 +83,7 @@ impl Target {
     }
 
     pub(super) async fn send(&self, verb: &'static str, call: Call) -> Result<Reply, ApiError> {
+        let counted = MemberCall::start(verb);
         let answer = self.contact.client.send(call).await;
         let outcome = match &answer {
             Ok(_) => "ok",
@@ -92,7 +93,7 @@ impl Target {
                 if error.code().is_some() { "server_error" } else { "no_answer" }
             }
         };
-        METRICS.member_calls.get_or_create(&[("verb", verb), ("outcome", outcome)]).inc();
+        counted.end(outcome);
         answer
     }
 

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use super::listen::{self, Answer, answer, plain};
 use crate::{
     api::CopyState,
-    hub::Hub,
+    hub::{Hub, Webhook},
     member::{Link, Members},
     metrics::METRICS,
 };
@@ -61,6 +61,13 @@ impl Probes {
 
     /// Counts what is cheaper to count when asked than to follow.
     fn count(&self) {
+        // A counter that first appears at 1 shows no rise.
+        for webhook in Webhook::ALL.map(|webhook| ("webhook", webhook.route())) {
+            METRICS.undecided.get_or_create(&[webhook]).inc_by(0);
+            for verdict in ["allowed", "warned", "denied"] {
+                METRICS.admissions.get_or_create(&[webhook, ("verdict", verdict)]).inc_by(0);
+            }
+        }
         let Some((hub, members)) = self.fleet.get() else { return };
         let mut copies: BTreeMap<CopyState, i64> = CopyState::ALL.map(|state| (state, 0)).into();
         for record in hub.records.list(None) {

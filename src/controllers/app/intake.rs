@@ -149,11 +149,11 @@ impl Pass<'_> {
         for (id, target) in
             ledger.targets.iter_mut().filter(|(_, target)| matches!(target.stage, Stage::Before | Stage::After))
         {
-            target.attempt += u32::from(
+            target.attempt = target.attempt.wrapping_add(u32::from(
                 reports
                     .get(id)
                     .is_some_and(|report| matches!(report.condition, crate::plan::app::Condition::Failed(_))),
-            );
+            ));
         }
     }
 }
