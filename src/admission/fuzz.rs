@@ -19,7 +19,7 @@ fn reviews() {
         }})
     });
     survives(fuzz::json_bytes(&valid), |body| {
-        let review = Review::parse(&body).inspect_err(|problem| assert!(!problem.contains("c2VjcmV0")));
+        let review = Review::parse(&body).inspect_err(|problem| assert!(!problem.to_string().contains("c2VjcmV0")));
         review.is_ok_and(|review| !review.to_string().is_empty())
     });
 }

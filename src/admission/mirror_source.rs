@@ -35,7 +35,7 @@ struct Write<'a> {
 impl Admission {
     /// [`Admission::validate`], and then the destinations of the Mirrors that the object is a source of.
     pub(super) async fn validate_and_mirror(&self, review: &Review) -> Result<Verdict, ApiError> {
-        let deadline = Instant::now() + self.registration.endpoint.load().timeout.saturating_sub(MARGIN);
+        let deadline = Instant::now() + self.registration.timeout.saturating_sub(MARGIN);
         let (verdict, fed) = futures::join!(self.validate(review), self.fed_by(review));
         let mut verdict = verdict?;
         let late =

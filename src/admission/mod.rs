@@ -5,6 +5,7 @@ mod app;
 mod deletion;
 #[cfg(test)]
 mod fuzz;
+mod give_up;
 mod intent;
 mod mirror_rule;
 mod mirror_source;
@@ -20,7 +21,7 @@ mod validate;
 
 use std::sync::Arc;
 
-pub use review::{Review, Verdict};
+pub use review::{Review, Unreadable, Verdict};
 
 use crate::{
     api::FIELD_MANAGER,
@@ -65,7 +66,7 @@ impl Admission {
             Webhook::Validate if review.operation == Operation::Delete => Ok(self.deletion(review)),
             Webhook::Validate => self.validate_and_mirror(review).await,
         };
-        outcome.unwrap_or_else(|error| Verdict::undecided(webhook, &error.to_string()))
+        outcome.unwrap_or_else(|error| self.give_up(webhook, review, &error.to_string()))
     }
 
     fn is_own_write(&self, review: &Review) -> bool {

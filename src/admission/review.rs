@@ -60,16 +60,29 @@ pub struct Review {
     pub(super) options: Value,
 }
 
+/// It never quotes the body, which may hold a Secret.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("not an AdmissionReview with a request: see line {0}, column {1}")]
+    Malformed(usize, usize),
+    /// serde_json follows 127 levels, and the review takes two.
+    #[error("it is nested more than 125 levels deep")]
+    TooDeep,
+    #[error("the request lacks an object that its operation needs")]
+    Incomplete,
+}
+
 impl Review {
-    /// An error never quotes the body, which may hold a Secret.
-    pub fn parse(body: &[u8]) -> Result<Self, String> {
+    pub fn parse(body: &[u8]) -> Result<Self, Unreadable> {
         #[derive(Deserialize)]
         struct Envelope {
             request: Review,
         }
-        let envelope: Envelope = serde_json::from_slice(body).map_err(|error| {
-            format!("not an AdmissionReview with a request: see line {}, column {}", error.line(), error.column())
-        })?;
+        let envelope: Envelope =
+            serde_json::from_slice(body).map_err(|error| match error.to_string().starts_with("recursion limit") {
+                true => Unreadable::TooDeep,
+                false => Unreadable::Malformed(error.line(), error.column()),
+            })?;
         let review = envelope.request;
         let whole = |object: &Value| object["metadata"].is_object();
         let complete = match review.operation {
@@ -77,7 +90,7 @@ impl Review {
             Operation::Update => whole(&review.object) && whole(&review.old_object),
             Operation::Delete => whole(&review.old_object),
         };
-        if complete { Ok(review) } else { Err("the request lacks an object that its operation needs".into()) }
+        if complete { Ok(review) } else { Err(Unreadable::Incomplete) }
     }
 
     pub fn is_of_own_kind(&self) -> bool {

@@ -22,6 +22,7 @@ mod join;
 mod kubeconfig;
 mod leave;
 mod reference;
+mod rotate;
 mod serve;
 
 use std::process::ExitCode;
@@ -51,6 +52,8 @@ enum Command {
     Join(join::Join),
     /// Drop a member
     Leave(leave::Leave),
+    /// Replace the server's CA or its review secret, with no failed request
+    Rotate(rotate::Rotate),
     #[command(flatten)]
     Fleet(fleet::Command),
     /// Watch and steer a MultiClusterApp's rollout
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Serve(command) => block_on(command.run(&hub)),
         Command::Join(command) => block_on(command.run(&hub)),
         Command::Leave(command) => block_on(command.run(&hub)),
+        Command::Rotate(command) => block_on(command.run(&hub)),
         Command::Fleet(command) => command.run(&hub),
         Command::App(command) => block_on(command.run(&hub)),
         Command::Demo(command) => command.run(),

@@ -32,6 +32,9 @@ pub struct Serve {
     /// How long to go on serving after SIGTERM, while a Service or a load balancer notices that this replica is not ready
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = args::pause)]
     shutdown_delay: Duration,
+    /// How long then to wait for the hub to use or close its idle connections. It closes them after 90s
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = args::pause)]
+    shutdown_linger: Duration,
     /// The most reviews that are worked on at once. Further ones are left to the background
     #[arg(long, value_name = "COUNT", default_value = "256")]
     max_reviews: NonZeroU16,
@@ -84,6 +87,7 @@ impl Serve {
             review_client_ca: self.review_client_ca,
             review_client_names: self.review_client_name,
             shutdown_delay: self.shutdown_delay,
+            shutdown_linger: self.shutdown_linger,
             max_reviews: self.max_reviews.get().into(),
             member_timeout: self.member_timeout,
             removal_guard: self.removal_guard,

@@ -13,13 +13,14 @@ type Lane<K> = (Arc<Queue<K>>, Task);
 pub(super) struct Lanes<M, K> {
     name: &'static str,
     width: usize,
-    open: Mutex<HashMap<M, Lane<K>>>,
+    /// `None` once the term has ended.
+    open: Mutex<Option<HashMap<M, Lane<K>>>>,
 }
 
 impl<M: Clone + Eq + Hash, K: Clone + Ord + Hash + Send + Sync + 'static> Lanes<M, K> {
     /// Each lane works on up to `width` keys at a time.
     pub fn new(name: &'static str, width: usize) -> Self {
-        Self { name, width, open: Mutex::default() }
+        Self { name, width, open: Mutex::new(Some(HashMap::new())) }
     }
 
     /// Queues a key. If the member has no lane yet, one opens that does `work`.
@@ -31,14 +32,37 @@ impl<M: Clone + Eq + Hash, K: Clone + Ord + Hash + Send + Sync + 'static> Lanes<
             let (queue, width) = (Arc::new(Queue::new(self.name)), self.width);
             (queue.clone(), Task::spawn(async move { queue.run(width, work).await }))
         };
-        self.open.lock().entry(member.clone()).or_insert_with(open).0.add(key, delay);
+        if let Some(lanes) = self.open.lock().as_mut() {
+            lanes.entry(member.clone()).or_insert_with(open).0.add(key, delay);
+        }
     }
 
     pub fn close(&self, member: &M) {
-        self.open.lock().remove(member);
+        self.open.lock().as_mut().map(|lanes| lanes.remove(member));
     }
 
+    /// For good: work that is still running on another thread must not open a lane that nothing would close.
     pub fn close_all(&self) {
-        self.open.lock().clear();
+        self.open.lock().take();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn no_lane_opens_after_the_term_has_ended() {
+        let (lanes, done) = (Lanes::new("test-lanes", 1), Arc::new(Mutex::new(Vec::new())));
+        for key in ["during", "after"] {
+            let done = done.clone();
+            lanes.add(&"member", key, Duration::ZERO, move |key| {
+                done.lock().push(key);
+                std::future::ready(None)
+            });
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            lanes.close_all();
+        }
+        assert_eq!(*done.lock(), ["during"]);
     }
 }

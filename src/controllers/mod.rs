@@ -8,6 +8,7 @@ mod owned;
 mod propagation;
 mod queue;
 mod registration;
+mod rotation;
 mod rule_status;
 mod tokens;
 mod tombstones;
@@ -42,6 +43,7 @@ pub async fn run(hub: Arc<Hub>, members: Arc<Members>, registration: Arc<Registr
     tasks.spawn(member_status::run(context.clone()));
     tasks.spawn(rule_status::run(context.hub.clone()));
     tasks.spawn(tokens::run(context.clone()));
+    tasks.spawn(rotation::run(context.hub.clone(), registration.clone()));
     tasks.spawn(registration::run(context.hub.clone(), registration));
     tasks.spawn(context.watches.clone().run(context.members.clone()));
     tasks.join_next().await;

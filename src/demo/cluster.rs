@@ -42,11 +42,13 @@ pub struct ClusterSpec {
     pub version: Version,
     /// Further flags for kube-apiserver.
     pub flags: Vec<String>,
+    /// Variables for its environment.
+    pub env: Vec<(String, String)>,
 }
 
 impl ClusterSpec {
     pub fn new(name: &str, controllers: Controllers) -> Self {
-        Self { name: name.into(), controllers, version: Version::default(), flags: Vec::new() }
+        Self { name: name.into(), controllers, version: Version::default(), flags: Vec::new(), env: Vec::new() }
     }
 }
 
@@ -160,6 +162,7 @@ impl Cluster {
             format!("--service-account-signing-key-file={name}-accounts.key"),
             format!("--service-cluster-ip-range=10.{}.0.0/20", self.number),
         ]);
+        command.envs(self.spec.env.iter().cloned());
         let mut process = Process::spawn(command.args(&self.spec.flags), &self.site.log(&format!("{name}-apiserver")))?;
         let needed = ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default"];
         process.wait_until(|| needed.iter().try_for_each(|path| self.api.read(path).map(drop)))?;

@@ -29,6 +29,12 @@ impl Server {
         Ok(Self { probes, log, kubeconfig, flags, process, listen, metrics, site: site.clone() })
     }
 
+    /// With further flags for `lockstep serve`.
+    pub fn with_flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|flag| flag.to_string()));
+        self
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.listen.address()
     }
@@ -59,7 +65,7 @@ impl Server {
         self.spawn()?;
         let mut process = self.process.lock();
         let process = process.as_mut().context("the server was stopped while it started")?;
-        process.wait_until(|| self.probes.read("/readyz").map(drop)).context("cannot start `lockstep serve`")
+        process.wait_until(|| self.probes.read("/readyz/webhooks").map(drop)).context("cannot start `lockstep serve`")
     }
 
     /// Sends SIGTERM and waits for the end.

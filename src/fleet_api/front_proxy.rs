@@ -26,6 +26,21 @@ const SETTINGS: &str = "extension-apiserver-authentication";
 #[derive(Clone)]
 pub struct PeerCertificates(pub Arc<[CertificateDer<'static>]>);
 
+impl PeerCertificates {
+    /// Passes if `verifier` trusts the chain, and its common name is one of `names`. No names allow any.
+    pub fn verify(&self, verifier: &dyn ClientCertVerifier, names: &[String]) -> Result<(), String> {
+        let (leaf, intermediates) = self.0.split_first().ok_or("the client showed no certificate")?;
+        let verified = verifier.verify_client_cert(leaf, intermediates, UnixTime::now());
+        verified.map_err(|error| format!("the client's certificate is not trusted: {error}"))?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|error| error.to_string())?;
+        let name = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
+        match names.is_empty() || names.iter().any(|allowed| Some(allowed.as_str()) == name) {
+            true => Ok(()),
+            false => Err(format!("the client's name {:?} is not allowed", name.unwrap_or(""))),
+        }
+    }
+}
+
 pub(super) struct FrontProxy(Cache<Trust>);
 
 pub(super) struct Trust {
@@ -46,8 +61,12 @@ impl FrontProxy {
         Self(Cache::simple(client.clone(), source, trim, || ()))
     }
 
+    pub fn is_filled(&self) -> bool {
+        self.0.is_filled()
+    }
+
     pub fn authenticate(&self, head: &Parts) -> Outcome<User> {
-        if !self.0.is_filled() {
+        if !self.is_filled() {
             return Err(Problem::unavailable("Lockstep has not read the hub's front-proxy CA yet"));
         }
         let user = self.0.get(Some(NAMESPACE), SETTINGS).and_then(|trust| trust.caller(head));
@@ -76,14 +95,7 @@ impl Trust {
     }
 
     pub fn caller(&self, head: &Parts) -> Option<User> {
-        let (leaf, intermediates) = head.extensions.get::<PeerCertificates>()?.0.split_first()?;
-        self.verifier.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
-        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
-        let name = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
-        let allowed = self.setting("allowed-names")?;
-        if !allowed.is_empty() && !allowed.iter().any(|allowed| Some(allowed.as_str()) == name) {
-            return None;
-        }
+        head.extensions.get::<PeerCertificates>()?.verify(&*self.verifier, &self.setting("allowed-names")?).ok()?;
         let text = |value: &http::HeaderValue| String::from_utf8(value.as_bytes().into()).ok();
         let values = |setting| -> Option<Vec<String>> {
             self.setting(setting)?.iter().flat_map(|name| head.headers.get_all(name.as_str())).map(text).collect()

@@ -29,7 +29,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 
 pub use front_proxy::PeerCertificates;
-pub use registration::{keep_registered, register};
+pub use registration::register;
 pub use wire::Answer;
 
 use crate::{
@@ -72,6 +72,11 @@ impl FleetApi {
     pub fn new(hub: Arc<Hub>, members: Arc<Members>, stopping: watch::Receiver<bool>) -> Self {
         let front_proxy = front_proxy::FrontProxy::follow(&hub.client);
         Self { hub, members, front_proxy, granted: Default::default(), sweeps: Semaphore::new(MAX_SWEEPS), stopping }
+    }
+
+    /// Whether it knows the hub's front proxy yet.
+    pub fn is_ready(&self) -> bool {
+        self.front_proxy.is_filled()
     }
 
     pub fn serves(path: &str) -> bool {

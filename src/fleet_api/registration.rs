@@ -1,7 +1,5 @@
 //! Keeps the APIService, or takes it away.
 
-use std::time::Duration;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::{api::core::v1::Service, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
 use serde_json::{Value, json};
@@ -10,61 +8,63 @@ use crate::{
     api::{
         Resource, SYSTEM_NAMESPACE,
         fleet::{GROUP, VERSION},
-        json::contains,
+        json::{Object, contains},
     },
     client::{ApiError, Call},
-    hub::Hub,
+    hub::{Hub, Registration},
 };
 
 const SERVICE: &str = "lockstep";
-const INTERVAL: Duration = Duration::from_secs(30);
+const ATTEMPTS: usize = 10;
 
-/// `authority` is the server's CA in PEM. Without it the API is off, and its APIService must go: one that does not
-/// answer keeps every namespace of the hub from being deleted.
-pub async fn register(hub: &Hub, authority: Option<&str>) {
-    if let Err(error) = try_register(hub, authority).await {
-        tracing::warn!(%error, "cannot bring the fleet API's APIService up to date");
-    }
-}
-
-/// Repairs the registration, without end.
-pub async fn keep_registered(hub: &Hub, authority: Option<&str>) {
+/// The APIService trusts the CAs that the webhooks do. If the API is not `served`, it must go: one that does not answer
+/// keeps every namespace of the hub from being deleted.
+pub async fn register(hub: &Hub, served: bool) -> Result<(), ApiError> {
+    let mut attempts = 0..ATTEMPTS;
     loop {
-        tokio::time::sleep(INTERVAL).await;
-        register(hub, authority).await;
+        match try_register(hub, served).await {
+            Err(error) if error.is(409) && attempts.next().is_some() => {}
+            outcome => return outcome,
+        }
     }
 }
 
-async fn try_register(hub: &Hub, authority: Option<&str>) -> Result<(), ApiError> {
+async fn try_register(hub: &Hub, served: bool) -> Result<(), ApiError> {
     let (services, name) = (Resource::of::<APIService>(), format!("{VERSION}.{GROUP}"));
-    let Some(authority) = authority else {
-        let address = Call::object(&services, None, &name);
-        if hub.client.find(address.clone()).await?.is_some() {
+    let address = Call::object(&services, None, &name);
+    // Read before the CAs, so that its version guards against a replica that has seen newer ones.
+    let live = hub.client.find(address.clone()).await?;
+    if !served {
+        if live.is_some() {
             hub.client.find(address.delete(json!({}))).await?;
         }
         return Ok(());
-    };
+    }
+    let Some(trust) = Registration::stored_trust(hub).await? else { return Ok(()) };
     let mut port = 443_u16;
     // An APIService takes no URL, so a server outside the hub is reached through a Service that only names it.
     if let Some((host, external)) = hub.config.external.as_ref().and_then(|address| address.rsplit_once(':')) {
         port = external.parse().unwrap_or(port);
         let spec = json!({"type": "ExternalName", "externalName": host});
-        ensure(hub, &Resource::of::<Service>(), SERVICE, spec).await?;
+        let resource = Resource::of::<Service>();
+        let live = hub.client.find(Call::object(&resource, Some(SYSTEM_NAMESPACE), SERVICE)).await?;
+        ensure(hub, &resource, SERVICE, live, spec).await?;
     }
     let spec = json!({
         "group": GROUP, "version": VERSION, "groupPriorityMinimum": 100, "versionPriority": 10,
         "service": {"namespace": SYSTEM_NAMESPACE, "name": SERVICE, "port": port},
-        "caBundle": BASE64_STANDARD.encode(authority),
+        "caBundle": BASE64_STANDARD.encode(trust.pem()),
     });
-    ensure(hub, &services, &name, spec).await
+    ensure(hub, &services, &name, live, spec).await
 }
 
-async fn ensure(hub: &Hub, resource: &Resource, name: &str, spec: Value) -> Result<(), ApiError> {
-    let address = Call::object(resource, Some(SYSTEM_NAMESPACE), name);
-    if hub.client.find(address.clone()).await?.is_some_and(|live| contains(&live["spec"], &spec)) {
+async fn ensure(hub: &Hub, resource: &Resource, name: &str, live: Option<Value>, spec: Value) -> Result<(), ApiError> {
+    if live.as_ref().is_some_and(|live| contains(&live["spec"], &spec)) {
         return Ok(());
     }
+    // An apply with a version that cannot match only creates.
+    let metadata = json!({"name": name, "resourceVersion": live.as_ref().map_or("1", Object::resource_version)});
     let (api_version, kind) = (resource.api_version(), &resource.kind.kind);
-    let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
-    hub.client.send(address.apply(&object)).await.map(drop)
+    let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+    hub.client.send(Call::object(resource, Some(SYSTEM_NAMESPACE), name).apply(&object)).await.map(drop)
 }

@@ -23,11 +23,13 @@ pub struct Events {
     client: Client,
     /// When the window opened, and what was sent in it.
     window: Mutex<(Instant, Sent)>,
+    /// These end with the term of leadership.
+    sending: Mutex<tokio::task::JoinSet<()>>,
 }
 
 impl Events {
     pub fn new(client: Client) -> Self {
-        Self { client, window: Mutex::new((Instant::now(), HashMap::new())) }
+        Self { client, sending: Mutex::default(), window: Mutex::new((Instant::now(), HashMap::new())) }
     }
 
     fn admit(&self, uid: &str, warning: bool) -> bool {
@@ -62,8 +64,10 @@ impl Events {
         });
         let call = Call::collection(&Resource::of::<Event>(), key.namespace().or(Some("default"))).create(&event);
         let client = self.client.clone();
-        tokio::spawn(async move {
-            client.send(call).await.inspect_err(|error| tracing::debug!(%error, "cannot send an Event"))
+        let mut sending = self.sending.lock();
+        while sending.try_join_next().is_some() {}
+        sending.spawn(async move {
+            let _ = client.send(call).await.inspect_err(|error| tracing::debug!(%error, "cannot send an Event"));
         });
     }
 }

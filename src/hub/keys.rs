@@ -1,74 +1,218 @@
-//! The secret that all replicas share, and what is derived from it.
+//! The keys that all replicas share. The hash key never changes. The review secret rotates in three steps: the next
+//! one is accepted, then registered, and then the previous one is dropped.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::Secret;
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwap;
+use jiff::{SignedDuration, Timestamp};
 use ring::{hmac, rand::SystemRandom};
-use serde_json::json;
 
-use crate::{
-    api::{Resource, SYSTEM_NAMESPACE},
-    client::{Call, Client},
-};
+use super::{SecretData, tend_secret};
+use crate::{api::SYSTEM_NAMESPACE, client::Client};
 
-const SECRET: &str = "lockstep-keys";
+pub const KEYS_SECRET: &str = "lockstep-keys";
+const HASH: &str = "hash";
+const REVIEW: &str = "review";
+const NEXT: &str = "review-next";
+const PREVIOUS: &str = "review-previous";
+/// When the registered review secret came into use.
+const SINCE: &str = "review-since";
+const LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
+const SHORTEST: usize = 16;
 
 pub struct Keys {
-    hash: hmac::Key,
-    review: hmac::Key,
+    client: Client,
+    hash: String,
+    review: ArcSwap<Review>,
+    /// Keeps an older read from replacing a newer one.
+    turn: tokio::sync::Mutex<()>,
+}
+
+struct Review {
+    data: SecretData,
+    /// The registered one comes first.
+    accepted: Vec<hmac::Key>,
+}
+
+/// How far the review secret's rotation has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rotation {
+    Resting,
+    Due,
+    /// The next secret, which has this id, may be registered once every replica accepts it.
+    Announced(String),
+    /// The previous secret, which has this id, is still accepted.
+    Overlapping(String),
+}
+
+impl Rotation {
+    fn of(data: &SecretData, now: Timestamp) -> Self {
+        let since = data.get(SINCE).and_then(|since| since.parse::<Timestamp>().ok());
+        match (key(data, PREVIOUS), key(data, NEXT)) {
+            (Some(previous), _) => Self::Overlapping(id(&previous)),
+            (None, Some(next)) => Self::Announced(id(&next)),
+            (None, None) if since.is_some_and(|since| now.duration_since(since) < LIFETIME) => Self::Resting,
+            (None, None) => Self::Due,
+        }
+    }
+
+    /// Takes the step that follows, unless `data` has moved on already.
+    fn advance(&self, data: &mut SecretData, now: Timestamp) -> anyhow::Result<()> {
+        match self {
+            _ if *self != Self::of(data, now) => {}
+            Self::Resting => {}
+            Self::Due => drop(data.insert(NEXT.into(), random()?)),
+            Self::Announced(_) => {
+                let previous = data.remove(NEXT).and_then(|next| data.insert(REVIEW.into(), next));
+                data.extend(previous.map(|previous| (PREVIOUS.into(), previous)));
+                data.insert(SINCE.into(), now.to_string());
+            }
+            Self::Overlapping(_) => drop(data.remove(PREVIOUS)),
+        }
+        Ok(())
+    }
+
+    /// Starts one, which the leader carries out.
+    pub async fn request(client: &Client) -> anyhow::Result<()> {
+        let announce = |data: &mut SecretData| {
+            ensure!(!data.is_empty(), "there is no review secret yet: the server makes one when it first starts");
+            data.insert(NEXT.into(), random()?);
+            Ok(())
+        };
+        tend_secret(client, KEYS_SECRET, announce).await.map(drop)
+    }
+
+    pub async fn stored(client: &Client) -> anyhow::Result<Self> {
+        Ok(Self::of(&tend_secret(client, KEYS_SECRET, |_| Ok(())).await?, Timestamp::now()))
+    }
 }
 
 impl Keys {
     pub(super) async fn load(client: &Client) -> anyhow::Result<Self> {
-        let random = || {
-            anyhow::Ok(hex::encode(
-                ring::rand::generate::<[u8; 32]>(&SystemRandom::new()).ok().context("no randomness")?.expose(),
-            ))
+        let complete = |data: &mut SecretData| {
+            if data.is_empty() {
+                data.insert(HASH.into(), random()?);
+            }
+            ensure!(
+                key(data, HASH).is_some(),
+                "the Secret {SYSTEM_NAMESPACE}/{KEYS_SECRET} lacks its key {HASH}: restore it, or delete the Secret to have \
+                 a new one made, after which every copy is written again"
+            );
+            if key(data, REVIEW).is_none() {
+                data.extend([(REVIEW.into(), random()?), (SINCE.into(), Timestamp::now().to_string())]);
+            }
+            Ok(())
         };
-        let data =
-            shared_secret(client, SECRET, || Ok([("hash".into(), random()?), ("review".into(), random()?)].into()))
-                .await?;
-        let key = |name: &str| {
-            let material = data.get(name).filter(|material| material.len() >= 16);
-            let material = material.with_context(|| {
-                format!("the Secret {SECRET} lacks its key {name}; delete it to have a new one made")
-            })?;
-            anyhow::Ok(hmac::Key::new(hmac::HMAC_SHA256, material.as_bytes()))
+        let data = tend_secret(client, KEYS_SECRET, complete).await?;
+        let (client, hash) = (client.clone(), data[HASH].clone());
+        Ok(Self { client, hash, review: ArcSwap::from_pointee(Review::new(data)), turn: Default::default() })
+    }
+
+    /// Reads the Secret again, and puts back what it has lost.
+    pub async fn refresh(&self) -> anyhow::Result<()> {
+        self.advance(&Rotation::Resting).await
+    }
+
+    /// Like [`Keys::refresh`], and takes the step that follows `from`.
+    pub async fn advance(&self, from: &Rotation) -> anyhow::Result<()> {
+        let _turn = self.turn.lock().await;
+        let known = self.review.load_full();
+        let change = |data: &mut SecretData| {
+            if key(data, REVIEW).is_none() {
+                data.extend(known.data.clone().into_iter().filter(|(name, _)| name != HASH));
+            }
+            if key(data, HASH).is_none() {
+                data.insert(HASH.into(), self.hash.clone());
+            }
+            from.advance(data, Timestamp::now())
         };
-        Ok(Self { hash: key("hash")?, review: key("review")? })
+        let data = tend_secret(&self.client, KEYS_SECRET, change).await?;
+        if data[HASH] != self.hash && data[HASH] != known.data[HASH] {
+            tracing::warn!(
+                "the key {HASH} of the Secret {KEYS_SECRET} was replaced: put it back, or restart every replica"
+            );
+        }
+        self.review.store(Review::new(data).into());
+        Ok(())
+    }
+
+    pub fn rotation(&self) -> Rotation {
+        Rotation::of(&self.review.load().data, Timestamp::now())
+    }
+
+    /// The ids of the review secrets that this replica accepts.
+    pub fn accepted(&self) -> BTreeSet<String> {
+        self.review.load().accepted.iter().map(id).collect()
     }
 
     pub(super) fn hashing(&self) -> hmac::Key {
-        self.hash.clone()
+        hmac::Key::new(hmac::HMAC_SHA256, self.hash.as_bytes())
     }
 
-    /// The secret in one webhook's path. Knowing it says nothing of the others.
-    pub(super) fn path_secret(&self, webhook: &str) -> String {
-        hex::encode(hmac::sign(&self.review, webhook.as_bytes()))
+    pub(super) fn paths(&self) -> Paths {
+        Paths(self.review.load().accepted[0].clone())
     }
 
     /// Compares in constant time.
     pub fn is_path_secret(&self, webhook: &str, secret: &str) -> bool {
-        hex::decode(secret).is_ok_and(|tag| hmac::verify(&self.review, webhook.as_bytes(), &tag).is_ok())
+        let Ok(tag) = hex::decode(secret) else { return false };
+        self.review.load().accepted.iter().any(|key| hmac::verify(key, webhook.as_bytes(), &tag).is_ok())
     }
 }
 
-/// Reads a Secret of lockstep-system, making it first if there is none. Of replicas that race, one wins and all agree.
-pub async fn shared_secret(
-    client: &Client,
-    name: &str,
-    make: impl FnOnce() -> anyhow::Result<BTreeMap<String, String>>,
-) -> anyhow::Result<BTreeMap<String, String>> {
-    let secrets = Resource::of::<Secret>();
-    let read = Call::object(&secrets, Some(SYSTEM_NAMESPACE), name);
-    if client.find(read.clone()).await?.is_none() {
-        let secret = json!({"metadata": {"name": name}, "stringData": make()?});
-        match client.send(Call::collection(&secrets, Some(SYSTEM_NAMESPACE)).create(&secret)).await {
-            Err(error) if !error.is(409) => return Err(error.into()),
-            _ => {}
-        }
+/// The review secret that is to be registered, as of one moment.
+pub(super) struct Paths(hmac::Key);
+
+impl Paths {
+    /// The secret in one webhook's path. Knowing it says nothing of the others.
+    pub fn secret(&self, webhook: &str) -> String {
+        hex::encode(hmac::sign(&self.0, webhook.as_bytes()))
     }
-    let stored: Secret = client.send(read).await?.json()?;
-    Ok(stored.data.into_iter().flatten().map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into())).collect())
+}
+
+impl Review {
+    fn new(data: SecretData) -> Self {
+        Self { accepted: [REVIEW, NEXT, PREVIOUS].iter().filter_map(|name| key(&data, name)).collect(), data }
+    }
+}
+
+fn key(data: &SecretData, name: &str) -> Option<hmac::Key> {
+    let material = data.get(name).filter(|material| material.len() >= SHORTEST)?;
+    Some(hmac::Key::new(hmac::HMAC_SHA256, material.as_bytes()))
+}
+
+/// Names a key, and gives nothing of it away.
+fn id(key: &hmac::Key) -> String {
+    hex::encode(&hmac::sign(key, b"id").as_ref()[..8])
+}
+
+fn random() -> anyhow::Result<String> {
+    Ok(hex::encode(ring::rand::generate::<[u8; 32]>(&SystemRandom::new()).ok().context("no randomness")?.expose()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_accepted_before_it_is_registered_and_after_and_no_step_is_taken_twice() {
+        let (start, old) = (Timestamp::UNIX_EPOCH, "0".repeat(64));
+        let mut data = SecretData::from(
+            [(HASH, "1".repeat(64)), (REVIEW, old.clone()), (SINCE, start.to_string())].map(|(k, v)| (k.into(), v)),
+        );
+        assert_eq!(Rotation::of(&data, start + LIFETIME / 2), Rotation::Resting);
+        let (now, mut seen) = (start + LIFETIME, Vec::new());
+        while let step = Rotation::of(&data, now)
+            && step != Rotation::Resting
+        {
+            step.advance(&mut data, now).unwrap();
+            let once = data.clone();
+            step.advance(&mut data, now).unwrap();
+            assert_eq!(data, once);
+            seen.push((data[REVIEW] == old, Review::new(once).accepted.len()));
+        }
+        assert_eq!(seen, [(true, 2), (false, 2), (false, 1)]);
+        assert_eq!(data[HASH], "1".repeat(64));
+    }
 }

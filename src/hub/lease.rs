@@ -37,15 +37,18 @@ impl Lease {
         let mut unchanged = (String::new(), Instant::now());
         loop {
             let began = Instant::now();
-            let expired = |lease: &Value| {
-                if unchanged.0 != lease.resource_version() {
-                    unchanged = (lease.resource_version().into(), Instant::now());
+            let vacant = |lease: &Value| {
+                let (version, held) = (lease.resource_version(), !lease.text("/spec/holderIdentity").is_empty());
+                if unchanged.0 != version && !version.is_empty() {
+                    unchanged = (version.into(), Instant::now());
                 }
-                unchanged.1.elapsed() > DURATION
+                // The holder of a Lease that has been deleted goes on leading, and makes it again.
+                let deleted = version.is_empty() && !unchanged.0.is_empty();
+                !(held || deleted) || unchanged.1.elapsed() > DURATION
             };
-            match self.claim(expired).await {
-                Ok(true) => return began,
-                Ok(false) => {}
+            match self.claim(vacant).await {
+                Ok(true) if began.elapsed() < RENEW_DEADLINE / 2 => return began,
+                Ok(_) => {}
                 Err(error) => tracing::debug!(%error, "cannot claim the lease"),
             }
             sleep(RETRY).await;
@@ -57,7 +60,7 @@ impl Lease {
         loop {
             let attempt = async {
                 sleep(RETRY).await;
-                (Instant::now(), self.claim(|_| false).await)
+                (Instant::now(), self.claim(|lease| lease.resource_version().is_empty()).await)
             };
             match timeout_at(renewed + RENEW_DEADLINE, attempt).await {
                 Ok((began, Ok(true))) => renewed = began,
@@ -69,20 +72,28 @@ impl Lease {
 
     /// Lets another replica lead at once. Call it after the controllers have stopped.
     pub async fn release(&self) -> Result<(), ApiError> {
-        let held =
-            self.client.find(self.call()).await?.filter(|lease| lease.text("/spec/holderIdentity") == self.identity);
-        let Some(mut lease) = held else { return Ok(()) };
-        lease["spec"]["holderIdentity"] = Value::Null;
-        self.client.send(self.call().replace(&lease)).await.map(drop)
+        let give_up = async || {
+            let stored = self.client.find(self.call()).await?;
+            let held = stored.filter(|lease| lease.text("/spec/holderIdentity") == self.identity);
+            let Some(mut lease) = held else { return Ok(()) };
+            lease["spec"]["holderIdentity"] = Value::Null;
+            self.client.send(self.call().replace(&lease)).await.map(drop)
+        };
+        match give_up().await {
+            // A last renewal was still on its way.
+            Err(error) if error.is(409) => give_up().await,
+            outcome => outcome,
+        }
     }
 
-    async fn claim(&self, expired: impl FnOnce(&Value) -> bool) -> Result<bool, ApiError> {
+    /// `vacant` says whether a Lease that does not name this replica may be taken. An absent one has no version.
+    async fn claim(&self, vacant: impl FnOnce(&Value) -> bool) -> Result<bool, ApiError> {
         let stored = self.client.find(self.call()).await?;
         let mut lease = stored.clone().unwrap_or_else(|| json!({"metadata": {"name": NAME}}));
         let now = format!("{:.6}", jiff::Timestamp::now());
         let holder = lease.text("/spec/holderIdentity");
         if holder != self.identity {
-            if !holder.is_empty() && !expired(&lease) {
+            if !vacant(&lease) {
                 return Ok(false);
             }
             let transitions = lease.int("/spec/leaseTransitions") + 1;
@@ -95,6 +106,6 @@ impl Lease {
             Some(_) => self.call().replace(&lease),
             None => Call::collection(&Resource::of::<v1::Lease>(), Some(SYSTEM_NAMESPACE)).create(&lease),
         };
-        self.client.send(write).await.map(|_| true)
+        self.client.send(write.timeout(RENEW_DEADLINE / 2)).await.map(|_| true)
     }
 }

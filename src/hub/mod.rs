@@ -12,8 +12,11 @@ mod mirrors;
 mod objects;
 mod records;
 mod registration;
+mod replicas;
 mod rules;
+mod secret;
 mod tombstones;
+mod trust;
 mod vetoes;
 mod webhooks;
 
@@ -24,13 +27,16 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use tokio::sync::Notify;
 
 pub use events::Events;
-pub use keys::{Keys, shared_secret};
+pub use keys::{KEYS_SECRET, Keys, Rotation};
 pub use lease::Lease;
 pub use objects::Watched;
 pub use records::Record;
 pub use registration::Registration;
+pub use replicas::{Holds, Presence, Replica};
+pub use secret::{SecretData, tend_secret};
 pub use tombstones::{Farewell, Tombstone};
-pub use webhooks::{Endpoint, OWN_TIMEOUT, REHEARSAL, Webhook};
+pub use trust::Trust;
+pub use webhooks::{CONFIGURATION, OWN_TIMEOUT, REHEARSAL, Webhook};
 
 use crate::{
     api::{GroupKind, HUB_CONFIG, HubConfig, HubMode, Resource, SYSTEM_NAMESPACE, json::Object},

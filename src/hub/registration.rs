@@ -1,6 +1,7 @@
 //! Keeps the webhook configurations. Any replica widens them; only the leader narrows them.
 //!
 //! The validating configuration is the source of truth, changed by compare-and-swap. The mutating one follows it.
+//! CAs and paths are taken from what is read after it, so that a replica with an old view takes back nothing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Endpoint, Hub,
+    Hub, Replica, Trust, Webhook,
     webhooks::{CONFIGURATION, Hooks, PROBE_LABEL},
 };
 use crate::{
@@ -57,14 +58,55 @@ impl Registered {
 
 pub struct Registration {
     hub: Arc<Hub>,
-    pub endpoint: ArcSwap<Endpoint>,
+    /// How long the hub waits for the verdict on a user's object.
+    pub timeout: Duration,
+    /// The CAs that this replica needs trusted.
+    needed: ArcSwap<Trust>,
     /// One change at a time in this process spares it from racing itself.
     turn: tokio::sync::Mutex<()>,
 }
 
 impl Registration {
-    pub fn new(hub: Arc<Hub>, endpoint: Endpoint) -> Self {
-        Self { hub, endpoint: ArcSwap::from_pointee(endpoint), turn: Default::default() }
+    pub fn new(hub: Arc<Hub>, timeout: Duration) -> Self {
+        Self { hub, timeout, needed: ArcSwap::default(), turn: Default::default() }
+    }
+
+    /// Sets the CAs that every update from now on adds. Returns whether they are other ones than before.
+    pub fn need(&self, trust: Trust) -> bool {
+        *self.needed.swap(Arc::new(trust.clone())) != trust
+    }
+
+    /// Updates the webhooks only if their CAs are not those that the replicas claim, and returns these. Any other
+    /// difference is the leader's to repair, since replicas of two versions would undo each other's work.
+    pub async fn keep_trust(&self) -> Result<Trust, ApiError> {
+        let stored = Self::stored_trust(&self.hub).await?;
+        let claimed = self.claimed(stored.clone().unwrap_or_default()).await?;
+        if stored.is_some_and(|stored| stored != claimed) {
+            self.update(|_| ()).await?;
+        }
+        Ok(claimed)
+    }
+
+    /// The CAs of the validating configuration, read afresh.
+    pub async fn stored_trust(hub: &Hub) -> Result<Option<Trust>, ApiError> {
+        let address = Call::object(&Resource::of::<ValidatingWebhookConfiguration>(), None, CONFIGURATION);
+        Ok(hub.client.find(address).await?.as_ref().map(Trust::registered))
+    }
+
+    /// This replica's CAs, and those of `stored` that any replica claims.
+    async fn claimed(&self, stored: Trust) -> Result<Trust, ApiError> {
+        let needed = self.needed.load_full();
+        let replicas = if needed.covers(&stored) { Vec::new() } else { Replica::all(&self.hub.client).await? };
+        Ok(stored.only(|id| replicas.iter().any(|replica| replica.holds.authorities.contains(id))).with(&needed))
+    }
+
+    /// Reads the keys again if the stored paths have another secret than this replica would give them.
+    async fn check_keys(&self, validating: Option<&Value>) -> Result<(), ApiError> {
+        let secret = self.hub.keys.paths().secret(Webhook::Own.route());
+        if validating.is_some_and(|stored| stored.at("/webhooks/0/clientConfig").to_string().contains(&secret)) {
+            return Ok(());
+        }
+        self.hub.keys.refresh().await.map_err(|error| ApiError::Transport(format!("{error:#}")))
     }
 
     /// Makes the webhooks cover `reach` too. Returns the revision that does.
@@ -96,11 +138,13 @@ impl Registration {
         let validating = self.hub.client.find(Call::object(&resources[0], None, CONFIGURATION)).await?;
         let mut state = validating.as_ref().map(Registered::read).unwrap_or_default();
         change(&mut state);
-        let endpoint = self.endpoint.load_full();
-        let hooks = Hooks { hub: &self.hub, endpoint: &endpoint, reach: &state.reach, revision: 0 };
+        self.check_keys(validating.as_ref()).await?;
+        let trust = self.claimed(validating.as_ref().map(Trust::registered).unwrap_or_default()).await?;
+        let (hub, paths, trust, timeout) = (&*self.hub, &self.hub.keys.paths(), &trust, self.timeout);
+        let hooks = Hooks { hub, paths, trust, timeout, reach: &state.reach, revision: 0 };
         let digest = text::short_digest(&json!(hooks.validating()).to_string());
         state.revise(digest);
-        let hooks = Hooks { hub: &self.hub, endpoint: &endpoint, reach: &state.reach, revision: state.revision };
+        let hooks = Hooks { hub, paths, trust, timeout, reach: &state.reach, revision: state.revision };
         self.put(&resources[0], validating, hooks.validating(), Some(json!(state).to_string())).await?;
         self.put(&resources[1], mutating, hooks.mutating(), None).await?;
         Ok(state.revision)

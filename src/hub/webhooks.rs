@@ -5,14 +5,14 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::Hub;
+use super::{Hub, Trust, keys::Paths};
 use crate::{
     api::{FIELD_MANAGER, GROUP, SYSTEM_NAMESPACE},
     plan::{Reach, ReachedKind},
 };
 
 /// The name of both configurations.
-pub(super) const CONFIGURATION: &str = "lockstep";
+pub const CONFIGURATION: &str = "lockstep";
 /// The impersonation extra that marks a rehearsal.
 pub const REHEARSAL: &str = "lockstep.dev/rehearsal";
 /// The label that sends a dry run to the probe webhooks.
@@ -39,6 +39,10 @@ pub enum Webhook {
 impl Webhook {
     pub const ALL: [Self; 5] = [Self::Mutate, Self::Validate, Self::Own, Self::Author, Self::Probe];
 
+    pub fn fails_closed(self) -> bool {
+        matches!(self, Self::Own | Self::Author)
+    }
+
     /// The first step of its path.
     pub fn route(self) -> &'static str {
         match self {
@@ -51,18 +55,12 @@ impl Webhook {
     }
 }
 
-/// How the hub reaches the server.
-#[derive(Clone, Debug)]
-pub struct Endpoint {
-    /// PEM.
-    pub ca_bundle: String,
-    /// How long the hub waits for the verdict on a user's object.
-    pub timeout: Duration,
-}
-
 pub(super) struct Hooks<'a> {
     pub hub: &'a Hub,
-    pub endpoint: &'a Endpoint,
+    pub paths: &'a Paths,
+    pub trust: &'a Trust,
+    /// How long the hub waits for the verdict on a user's object.
+    pub timeout: Duration,
     pub reach: &'a Reach,
     pub revision: u64,
 }
@@ -70,15 +68,13 @@ pub(super) struct Hooks<'a> {
 impl Hooks<'_> {
     pub fn validating(&self) -> Vec<Value> {
         let mut own = self.hook("own", Webhook::Own, "", OWN_TIMEOUT.as_secs());
-        own["failurePolicy"] = "Fail".into();
         own["rules"] = json!([rule(GROUP, "*", &["*"], &["CREATE", "UPDATE", "DELETE"], "*")]);
         // Only the server's own writes of records are passed over: they are many, and must not wait for a review.
         let is_record = "request.resource.resource in ['propagations', 'clusterpropagations']";
         let passed_over = format!("{is_record} && (request.operation == 'DELETE' || {})", self.is_own_write());
         own["matchConditions"] =
             json!([{"name": "not-a-record-by-lockstep", "expression": format!("!({passed_over})")}]);
-        let objects =
-            self.for_objects(Webhook::Validate, &["CREATE", "UPDATE", "DELETE"], self.endpoint.timeout.as_secs());
+        let objects = self.for_objects(Webhook::Validate, &["CREATE", "UPDATE", "DELETE"], self.timeout.as_secs());
         let mut trial = self.hook("trial", Webhook::Validate, "", OWN_TIMEOUT.as_secs());
         let policies = [
             "propagationpolicies",
@@ -93,7 +89,6 @@ impl Hooks<'_> {
 
     pub fn mutating(&self) -> Vec<Value> {
         let mut author = self.hook("author", Webhook::Author, "", MUTATE_SECONDS);
-        author["failurePolicy"] = "Fail".into();
         // The signature covers the spec, which another webhook may change.
         author["reinvocationPolicy"] = "IfNeeded".into();
         author["rules"] = json!([rule(GROUP, "*", &["multiclusterapps"], &["CREATE", "UPDATE"], "*")]);
@@ -104,17 +99,17 @@ impl Hooks<'_> {
     }
 
     fn hook(&self, name: &str, webhook: Webhook, suffix: &str, seconds: u64) -> Value {
-        let path = format!("/{}/{}{suffix}", webhook.route(), self.hub.keys.path_secret(webhook.route()));
+        let path = format!("/{}/{}{suffix}", webhook.route(), self.paths.secret(webhook.route()));
         let mut client = match &self.hub.config.external {
             Some(address) => json!({"url": format!("https://{address}{path}")}),
             None => json!({"service": {"namespace": SYSTEM_NAMESPACE, "name": "lockstep", "port": 443, "path": path}}),
         };
-        client["caBundle"] = BASE64_STANDARD.encode(&self.endpoint.ca_bundle).into();
+        client["caBundle"] = BASE64_STANDARD.encode(self.trust.pem()).into();
         json!({
             "name": format!("{name}.{GROUP}"),
             "admissionReviewVersions": ["v1"],
             "clientConfig": client,
-            "failurePolicy": "Ignore",
+            "failurePolicy": if webhook.fails_closed() { "Fail" } else { "Ignore" },
             "matchPolicy": "Equivalent",
             "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": seconds,

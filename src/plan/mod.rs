@@ -26,7 +26,7 @@ pub use converge::{Confirmed, Facts, SETTLE, Seen, Step, Wish, decide, decide_fo
 pub use copy::CopyView;
 pub use dependencies::Attachments;
 pub use manifest::{Manifest, Stamp, annotations_fit};
-pub use mirror::{Content, Inputs, MirrorPlan, MirrorRule};
+pub use mirror::{Bundle, Content, Inputs, MirrorPlan, MirrorRule};
 pub use object::HubObject;
 pub use owned::{Place, Site, Want};
 pub use planner::{Objects, Overlay, Plan, Snapshot};

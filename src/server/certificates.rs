@@ -1,66 +1,90 @@
-//! The server's own CA and serving certificate, kept in a hub Secret that all replicas share.
+//! What this replica serves, and how it moves to another certificate with no failed handshake.
+//!
+//! A replica has the hub trust a CA before it serves from it, and claims it in its Lease for as long as it does. A CA
+//! is dropped when nobody claims it. So replicas need not agree on when to move, and a restart loses nothing.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use k8s_openapi::api::core::v1::Secret;
-use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-};
 use rustls::{
     ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    server::{ClientHello, ParsedCertificate, ResolvesServerCert},
+    server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use serde_json::json;
-use tokio::sync::watch;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
 use tokio_rustls::TlsAcceptor;
 
+use super::{
+    Options,
+    credential::{self, Credential, Origin},
+    upkeep::{Complaint, FILE_INTERVAL, RETRY, SecretWatch},
+};
 use crate::{
-    api::{Resource, SYSTEM_NAMESPACE},
-    client::{Call, crypto_provider as provider},
-    hub::{Hub, shared_secret},
+    client::crypto_provider as provider,
+    fleet_api,
+    hub::{Hub, HubEvent, Presence, Registration, Replica, Trust},
     metrics::METRICS,
 };
 
-const SECRET: &str = "lockstep-tls";
-const DAY: Duration = Duration::from_secs(24 * 3600);
-const AUTHORITY_DAYS: u32 = 3650;
-const SERVING_DAYS: u32 = 90;
-const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
-
-type Data = BTreeMap<String, String>;
+const SCHEDULE_INTERVAL: Duration = Duration::from_secs(600);
+const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+/// The probe shows one API server's webhooks. This is for the hub's others, for its aggregator and for agents.
+const SPREAD: Duration = Duration::from_secs(5);
 
 pub(super) struct Certificates {
     hub: Arc<Hub>,
-    authority: watch::Sender<String>,
+    registration: Arc<Registration>,
+    presence: Arc<Presence>,
+    origin: Origin,
+    names: Vec<String>,
+    fleet_api: bool,
     serving: Arc<Serving>,
+    bundle: watch::Sender<String>,
+    stirred: Arc<Notify>,
 }
 
 #[derive(Debug)]
-struct Serving(ArcSwap<CertifiedKey>);
+struct Serving(ArcSwap<Credential>);
 
 impl ResolvesServerCert for Serving {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.load_full())
+        Some(self.0.load().key.clone())
     }
 }
 
 impl Certificates {
-    pub async fn load(hub: Arc<Hub>) -> anyhow::Result<Self> {
-        let (authority, serving) = current(&hub).await?;
-        Ok(Self {
-            hub,
-            authority: watch::Sender::new(authority),
-            serving: Arc::new(Serving(ArcSwap::from_pointee(serving))),
-        })
+    pub async fn load(
+        hub: Arc<Hub>,
+        registration: Arc<Registration>,
+        presence: Arc<Presence>,
+        options: &Options,
+    ) -> anyhow::Result<Self> {
+        let origin = options.tls_dir.clone().map_or_else(|| Origin::Own(hub.client.clone()), Origin::Mounted);
+        let names = credential::names(&hub.config, options.fleet_api);
+        let first = origin.newer(None, &names).await?.context("there is none")?;
+        METRICS.certificate_expiry.set(first.ends.as_second());
+        presence.change(|holds| holds.mounted = options.tls_dir.is_some());
+        let (trust, serving) = (first.trust.clone(), Arc::new(Serving(ArcSwap::from_pointee(first))));
+        let (bundle, fleet_api, stirred) = (watch::Sender::new(trust.pem()), options.fleet_api, Arc::default());
+        let this = Self { hub, registration, presence, origin, names, fleet_api, serving, bundle, stirred };
+        this.claim(&trust).await?;
+        // In the middle of a rotation, the hub may not trust this CA yet. If no other replica answers, none is harmed.
+        if Replica::all(&this.hub.client).await?.iter().any(|other| other.holds.authorities != trust.ids())
+            && let Err(error) = this.establish().await
+        {
+            tracing::info!(error = format!("{error:#}"), "no other replica shows that the hub trusts this one's CA");
+        }
+        Ok(this)
     }
 
-    /// The CAs that clients should trust, in PEM.
+    /// The CAs that clients should trust, in PEM: those of every replica.
+    #[allow(dead_code, reason = "for the agents' listener")]
     pub fn bundle(&self) -> watch::Receiver<String> {
-        self.authority.subscribe()
+        self.bundle.subscribe()
     }
 
     pub fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
@@ -72,78 +96,80 @@ impl Certificates {
         Ok(TlsAcceptor::from(Arc::new(config)))
     }
 
-    /// Renews the serving certificate in good time, without end.
-    pub async fn keep_current(&self) {
-        loop {
-            tokio::time::sleep(CHECK_INTERVAL).await;
-            match current(&self.hub).await {
-                Ok((authority, serving)) if authority == *self.authority.borrow() => {
-                    self.serving.0.store(Arc::new(serving))
+    /// Follows the certificate's origin, and keeps the hub's trust as wide as the replicas need, without end.
+    pub async fn keep_current(&self, mut secrets: SecretWatch) {
+        let follow = async {
+            let mut complaint = Complaint::new("the serving certificate stays as it is");
+            loop {
+                match (complaint.note(self.renew().await), &self.origin) {
+                    (_, Origin::Mounted(_)) => sleep(FILE_INTERVAL).await,
+                    (true, Origin::Own(_)) => secrets.changed(SCHEDULE_INTERVAL).await,
+                    (false, Origin::Own(_)) => secrets.changed(RETRY).await,
                 }
-                Ok(_) => tracing::warn!("the CA in the Secret {SECRET} was replaced: restart every replica to use it"),
-                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot renew the serving certificate"),
             }
+        };
+        let stir = self.stirred.clone();
+        let _subscription = self.hub.listeners.subscribe(move |event| {
+            if let HubEvent::Registration = event {
+                stir.notify_one();
+            }
+        });
+        let repair = async {
+            let mut complaint = Complaint::new("cannot bring the hub's CA bundles and the APIService up to date");
+            loop {
+                let _ = timeout(Replica::HEARTBEAT, self.stirred.notified()).await;
+                complaint.note(self.publish().await);
+                // Policies that arrive in a row change the webhooks each time.
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        tokio::join!(follow, repair);
+    }
+
+    /// Brings the webhooks' bundle, the APIService and [`Certificates::bundle`] up to date with the replicas' claims.
+    pub async fn publish(&self) -> anyhow::Result<()> {
+        self.presence.announce().await?;
+        let pem = self.registration.keep_trust().await?.pem();
+        self.bundle.send_if_modified(|bundle| std::mem::replace(bundle, pem.clone()) != pem);
+        Ok(fleet_api::register(&self.hub, self.fleet_api).await?)
+    }
+
+    async fn renew(&self) -> anyhow::Result<()> {
+        let served = self.serving.0.load_full();
+        if let Some(next) = self.origin.newer(Some(&served), &self.names).await? {
+            if !served.trust.covers(&next.trust) {
+                self.claim(&served.trust.with(&next.trust)).await?;
+                // No probe passes an expired certificate, and no request does either.
+                let expired = served.ends < jiff::Timestamp::now();
+                self.establish().await.or_else(|error| if expired { Ok(()) } else { Err(error) })?;
+            }
+            tracing::info!(ends = %next.ends, "serving a new certificate");
+            METRICS.certificate_expiry.set(next.ends.as_second());
+            self.serving.0.store(next.into());
         }
+        let needed = self.serving.0.load().trust.clone();
+        if self.registration.need(needed.clone()) {
+            self.presence.change(|holds| holds.authorities = needed.ids());
+            self.stirred.notify_one();
+        }
+        Ok(())
     }
-}
 
-/// The stored CA and serving certificate. The latter is issued anew if it is old or lacks one of the server's names.
-async fn current(hub: &Hub) -> anyhow::Result<(String, CertifiedKey)> {
-    let mut names = vec![format!("lockstep.{SYSTEM_NAMESPACE}.svc")];
-    let external = hub.config.external.as_ref().and_then(|address| address.rsplit_once(':'));
-    names.extend(external.map(|(host, _)| host.trim_matches(['[', ']']).to_owned()));
-    let mut data = shared_secret(&hub.client, SECRET, || issue(authority()?, &names)).await?;
-    if lasts_until(&data, &names)
-        .is_none_or(|end| end - jiff::Timestamp::now().as_second() < (DAY * SERVING_DAYS / 3).as_secs() as i64)
-    {
-        data = issue(data, &names)?;
-        // Replicas that race each keep a certificate that the shared CA has signed.
-        let patch = json!({"stringData": {"tls.crt": data["tls.crt"], "tls.key": data["tls.key"]}});
-        hub.client.send(Call::object(&Resource::of::<Secret>(), Some(SYSTEM_NAMESPACE), SECRET).merge(&patch)).await?;
+    /// The Lease comes first, so that no other replica drops a CA that this one has just added.
+    async fn claim(&self, trust: &Trust) -> anyhow::Result<()> {
+        self.presence.change(|holds| holds.authorities = trust.ids());
+        let announced = self.presence.announce().await;
+        self.registration.need(trust.clone());
+        Ok(announced?)
     }
-    METRICS.certificate_expiry.set(lasts_until(&data, &names).unwrap_or(0));
-    let chain = vec![CertificateDer::from_pem_slice(entry(&data, "tls.crt")?.as_bytes())?];
-    let key = PrivateKeyDer::from_pem_slice(entry(&data, "tls.key")?.as_bytes())?;
-    Ok((entry(&data, "ca.crt")?.into(), CertifiedKey::from_der(chain, key, &provider())?))
-}
 
-fn entry<'a>(data: &'a Data, key: &str) -> anyhow::Result<&'a str> {
-    data.get(key)
-        .map(String::as_str)
-        .with_context(|| format!("the Secret {SECRET} lacks {key}; delete it to have a new one made"))
-}
-
-/// When the serving certificate ends, if it is good for all of `names`.
-fn lasts_until(data: &Data, names: &[String]) -> Option<i64> {
-    let der = CertificateDer::from_pem_slice(data.get("tls.crt")?.as_bytes()).ok()?;
-    let parsed = ParsedCertificate::try_from(&der).ok()?;
-    for name in names {
-        rustls::client::verify_server_name(&parsed, &ServerName::try_from(name.as_str()).ok()?).ok()?;
+    /// Returns once the hub trusts what this replica has claimed.
+    async fn establish(&self) -> anyhow::Result<()> {
+        let revision = self.registration.update(|_| ()).await?;
+        self.publish().await?;
+        let probed = self.registration.in_force(revision, PROBE_PATIENCE).await;
+        probed.map_err(anyhow::Error::msg).context("the new CA is not seen in force")?;
+        sleep(SPREAD).await;
+        Ok(())
     }
-    Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp())
-}
-
-fn params(common_name: &str, names: &[String], days: u32) -> anyhow::Result<CertificateParams> {
-    let mut params = CertificateParams::new(names)?;
-    params.distinguished_name.push(DnType::CommonName, common_name);
-    let now = std::time::SystemTime::now();
-    // A day back, for clocks that differ.
-    (params.not_before, params.not_after) = ((now - DAY).into(), (now + DAY * days).into());
-    Ok(params)
-}
-
-fn authority() -> anyhow::Result<Data> {
-    let (mut params, key) = (params("Lockstep CA", &[], AUTHORITY_DAYS)?, KeyPair::generate()?);
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    Ok([("ca.crt".into(), params.self_signed(&key)?.pem()), ("ca.key".into(), key.serialize_pem())].into())
-}
-
-fn issue(mut data: Data, names: &[String]) -> anyhow::Result<Data> {
-    let issuer = Issuer::from_ca_cert_pem(entry(&data, "ca.crt")?, KeyPair::from_pem(entry(&data, "ca.key")?)?)?;
-    let (mut params, key) = (params("lockstep", names, SERVING_DAYS)?, KeyPair::generate()?);
-    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    params.use_authority_key_identifier_extension = true;
-    data.extend([("tls.crt".into(), params.signed_by(&key, &issuer)?.pem()), ("tls.key".into(), key.serialize_pem())]);
-    Ok(data)
 }

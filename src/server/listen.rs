@@ -1,27 +1,24 @@
-//! Accepts connections, within limits, and drains them on shutdown.
+//! Accepts connections, within limits.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::{conn::auto, graceful::GracefulShutdown},
-};
 use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_rustls::TlsAcceptor;
 
+use super::{
+    connection::{Handshake, converse},
+    shutdown::{Phase, Phases},
+};
 pub(super) use crate::fleet_api::Answer;
 use crate::fleet_api::PeerCertificates;
 
-const MAX_CONNECTIONS: usize = 2048;
+/// Further ones wait in the kernel's queue.
+const MAX_CONNECTIONS: u32 = 2048;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Also bounds an idle connection. The hub closes its own after 90 s, and must be the one to do so: a request sent on
-/// a connection that is just being closed is lost.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) fn answer(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Answer {
     let mut response = Response::new(Full::new(body.into()).map_err(Into::into).boxed_unsync());
@@ -34,17 +31,24 @@ pub(super) fn plain(status: StatusCode, text: &str) -> Answer {
     answer(status, "text/plain; charset=utf-8", format!("{text}\n"))
 }
 
-/// Serves until `stop`, and then until the requests under way are answered.
+/// Accepts until the phase is [`Phase::Draining`], and returns when every connection has ended.
 pub(super) async fn serve<F: Future<Output = Answer> + Send + 'static>(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     route: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
-    stop: impl Future<Output = ()>,
+    phases: Phases,
 ) {
-    let (connections, room) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEADER_TIMEOUT);
+    serve_at_most(MAX_CONNECTIONS, listener, tls, route, phases).await;
+}
+
+async fn serve_at_most<F: Future<Output = Answer> + Send + 'static>(
+    connections: u32,
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    route: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    phases: Phases,
+) {
+    let room = Arc::new(Semaphore::new(connections as usize));
     let accept = async {
         while let Ok(permit) = room.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
@@ -52,33 +56,47 @@ pub(super) async fn serve<F: Future<Output = Answer> + Send + 'static>(
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            let (tls, route, builder, watcher) = (tls.clone(), route.clone(), builder.clone(), connections.watcher());
+            let (tls, route, phases) = (tls.clone(), route.clone(), phases.clone());
             tokio::spawn(async move {
-                let _permit = permit;
-                let service = |peer: Option<PeerCertificates>| {
-                    hyper::service::service_fn(move |mut request: Request<Incoming>| {
-                        peer.clone().map(|peer| request.extensions_mut().insert(peer));
-                        let answer = route(request);
-                        async move { Ok::<_, Infallible>(answer.await) }
-                    })
-                };
-                stream.set_nodelay(true).ok()?;
-                match tls {
-                    None => watcher
-                        .watch(builder.serve_connection_with_upgrades(TokioIo::new(stream), service(None)))
-                        .await
-                        .ok(),
-                    Some(tls) => {
-                        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?;
-                        let service =
-                            service(stream.get_ref().1.peer_certificates().map(|chain| PeerCertificates(chain.into())));
-                        watcher.watch(builder.serve_connection_with_upgrades(TokioIo::new(stream), service)).await.ok()
-                    }
-                }
+                let (_permit, _) = (permit, stream.set_nodelay(true));
+                let Some(tls) = tls else { return converse(stream, Handshake::default(), route, phases).await };
+                let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await else { return };
+                let session = stream.get_ref().1;
+                let peer = session.peer_certificates().map(|chain| PeerCertificates(chain.into()));
+                let http2 = session.alpn_protocol() == Some(b"h2");
+                converse(stream, Handshake { peer, http2 }, route, phases).await;
             });
         }
     };
-    tokio::select! { () = accept => {}, () = stop => {} }
+    tokio::select! { () = accept => {}, () = phases.reached(Phase::Draining) => {} }
     drop(listener);
-    let _ = tokio::time::timeout(DRAIN_TIMEOUT, connections.shutdown()).await;
+    let _all = room.acquire_many(connections).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncReadExt, net::TcpStream, time::Instant};
+
+    use super::*;
+    use crate::client::crypto_provider;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_never_shakes_hands_is_dropped_and_one_over_the_limit_waits_for_its_place() {
+        let config =
+            rustls::ServerConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions();
+        let none = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
+        let tls = TlsAcceptor::from(Arc::new(config.unwrap().with_no_client_auth().with_cert_resolver(none)));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, mut clients) = (listener.local_addr().unwrap(), Vec::new());
+        for _ in 0..3 {
+            clients.push(TcpStream::connect(address).await.unwrap());
+        }
+        let start = Instant::now();
+        tokio::spawn(serve_at_most(2, listener, Some(tls), async |_| plain(StatusCode::OK, "ok"), Phases::new().1));
+        for client in &mut clients {
+            assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
+        }
+        // On the paused clock: the third one's time begins only when another's has ended.
+        assert_eq!(start.elapsed().as_secs(), 2 * HANDSHAKE_TIMEOUT.as_secs());
+    }
 }

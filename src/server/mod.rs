@@ -1,10 +1,17 @@
 //! The server: TLS, routes, probes and metrics, and the order of starting and stopping.
 
+pub mod authority;
+mod body;
 mod certificates;
+mod connection;
+mod credential;
 mod listen;
 mod peer;
 mod probes;
+mod review_clients;
 mod reviews;
+mod shutdown;
+mod upkeep;
 
 use std::{
     net::SocketAddr,
@@ -14,6 +21,7 @@ use std::{
 };
 
 use anyhow::Context;
+use futures::future::OptionFuture;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -24,12 +32,14 @@ use crate::{
     admission::Admission,
     client::{Backoff, Client, Task},
     controllers,
-    fleet_api::{self, FleetApi},
-    hub::{Endpoint, Hub, Lease, Registration},
+    fleet_api::FleetApi,
+    hub::{Hub, Lease, Presence, Registration, until},
     member::Members,
     metrics::{Counted, METRICS},
     render::Helm,
 };
+use review_clients::ReviewClients;
+use shutdown::Phases;
 
 /// The hub waits 30 s at most, and the mutating webhook may have used some of a request's life.
 const MAX_REVIEW_TIME: Duration = Duration::from_secs(28);
@@ -41,6 +51,7 @@ pub struct Options {
     pub review_client_ca: Option<PathBuf>,
     pub review_client_names: Vec<String>,
     pub shutdown_delay: Duration,
+    pub shutdown_linger: Duration,
     pub max_reviews: usize,
     pub member_timeout: Duration,
     pub removal_guard: usize,
@@ -50,10 +61,6 @@ pub struct Options {
 
 /// Serves until SIGTERM or SIGINT. The order of starting is probes, caches, webhooks, then what needs the lease.
 pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
-    anyhow::ensure!(
-        options.tls_dir.is_none() && options.review_client_ca.is_none() && options.review_client_names.is_empty(),
-        "--tls-dir and --review-client-ca are not supported yet"
-    );
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = watch::Sender::new(false);
     let stopping = stop.subscribe();
@@ -77,19 +84,13 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
     };
     // Bound only now, so that until it can answer the hub is refused at once and goes on without it.
     let listener = bind(options.listen).await?;
-    let identity = format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), listener.local_addr()?);
-    let Parts { hub, members, registration, certificates, .. } = &parts;
+    let Parts { hub, members, registration, presence, certificates, clients, .. } = &parts;
     probes.observe(hub.clone(), members.clone());
     let admission =
         Admission::new(hub.clone(), members.clone(), registration.clone(), options.removal_guard, options.helm.clone());
-    let routes = Arc::new(reviews::Reviews::new(
-        hub.clone(),
-        admission,
-        registration.endpoint.load().timeout,
-        options.max_reviews,
-    ));
-    let fleet = options.fleet_api.then(|| Arc::new(FleetApi::new(hub.clone(), members.clone(), stopping.clone())));
-    let fleet_authority = options.fleet_api.then(|| certificates.bundle().borrow().clone());
+    let routes =
+        reviews::Reviews::new(hub.clone(), admission, clients.clone(), registration.timeout, options.max_reviews);
+    let (routes, fleet, (phase, phases)) = (Arc::new(routes), parts.fleet.clone(), Phases::new());
     let serving = tokio::spawn(listen::serve(
         listener,
         Some(certificates.acceptor()?),
@@ -97,35 +98,40 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
             let (routes, fleet) = (routes.clone(), fleet.clone().filter(|_| FleetApi::serves(request.uri().path())));
             async move { if let Some(fleet) = fleet { fleet.answer(request).await } else { routes.answer(request).await } }
         },
-        {
-            let (stopped, delay) = (stopped(), options.shutdown_delay);
-            async move {
-                stopped.await;
-                tokio::time::sleep(delay).await
-            }
-        },
+        phases,
     ));
 
-    let lease = Lease::new(hub.client.clone(), identity);
+    let lease = Lease::new(hub.client.clone(), presence.identity.clone());
     let work = async {
-        fleet_api::register(hub, fleet_authority.as_deref()).await;
-        parts.register().await;
+        let revision = parts.register().await;
+        if let Err(error) = certificates.publish().await {
+            tracing::warn!(error = format!("{error:#}"), "cannot bring the fleet API's APIService up to date");
+        }
         probes.ready.store(true, Ordering::Release);
         tracing::info!(address = %options.listen, hub = hub.stamp.hub, "ready");
-        parts.lead(&lease, &options.helm).await
+        let confirm = async {
+            parts.confirm(revision).await;
+            probes.called.store(true, Ordering::Release);
+            std::future::pending().await
+        };
+        tokio::select! { error = parts.lead(&lease, &options.helm) => error, never = confirm => never }
     };
-    let outcome = tokio::select! {
-        error = work => Err(error),
-        () = certificates.keep_current() => Ok(()),
-        () = fleet_api::keep_registered(hub, fleet_authority.as_deref()) => Ok(()),
-        () = stopped() => Ok(()),
+    let life = async {
+        let outcome = tokio::select! { error = work => Err(error), () = stopped() => Ok(()) };
+        probes.ready.store(false, Ordering::Release);
+        let (times, end_watches) = ([options.shutdown_delay, options.shutdown_linger], || _ = parts.closing.send(true));
+        let hand_over = async {
+            let _ = lease.release().await.inspect_err(|error| tracing::warn!(%error, "cannot hand the lease over"));
+        };
+        tokio::join!(hand_over, shutdown::drain(&phase, times, serving, end_watches));
+        outcome
     };
-    probes.ready.store(false, Ordering::Release);
-    if let Err(error) = lease.release().await {
-        tracing::warn!(%error, "cannot hand the lease over");
+    // A replica that drains still answers, so it follows rotations to the last.
+    let outcome = tokio::select! { outcome = life => outcome, () = parts.follow_credentials() => Ok(()) };
+    if let Err(error) = presence.withdraw().await {
+        tracing::warn!(%error, "cannot tell the other replicas that this one has stopped");
     }
-    outcome?;
-    Ok(serving.await?)
+    outcome
 }
 
 /// What every replica runs.
@@ -133,42 +139,75 @@ struct Parts {
     hub: Arc<Hub>,
     members: Arc<Members>,
     registration: Arc<Registration>,
+    presence: Arc<Presence>,
     certificates: certificates::Certificates,
+    clients: Option<Arc<ReviewClients>>,
+    fleet: Option<Arc<FleetApi>>,
+    /// Ends the fleet API's watches.
+    closing: watch::Sender<bool>,
     _following: [Task; 2],
 }
 
 impl Parts {
     async fn start(client: Client, options: &Options) -> anyhow::Result<Self> {
+        let clients = match options.review_client_ca.clone() {
+            Some(file) => Some(ReviewClients::load(file, options.review_client_names.clone()).await?.into()),
+            None => None,
+        };
         let hub = Hub::connect(client).await?;
-        let certificates =
-            certificates::Certificates::load(hub.clone()).await.context("cannot load the serving certificate")?;
         let following_hub = hub.follow().await;
         let (members, following_members) = Members::start(hub.clone(), options.member_timeout).await;
+        let closing = watch::Sender::new(false);
+        let fleet =
+            options.fleet_api.then(|| Arc::new(FleetApi::new(hub.clone(), members.clone(), closing.subscribe())));
+        until(|| fleet.as_ref().is_none_or(|fleet| fleet.is_ready())).await;
         // Dry runs, perhaps again under newer rules, then writes, and the hub's own answers beside them.
         let timeout = (options.member_timeout * 3 + Duration::from_secs(6)).min(MAX_REVIEW_TIME);
-        let registration = Arc::new(Registration::new(
-            hub.clone(),
-            Endpoint { ca_bundle: certificates.bundle().borrow().clone(), timeout },
-        ));
-        Ok(Self { hub, members, registration, certificates, _following: [following_hub, following_members] })
+        let registration = Arc::new(Registration::new(hub.clone(), timeout));
+        let identity = format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), options.listen);
+        let presence = Arc::new(Presence::new(hub.client.clone(), identity));
+        let certificates =
+            certificates::Certificates::load(hub.clone(), registration.clone(), presence.clone(), options);
+        let certificates = certificates.await.context("cannot load the serving certificate")?;
+        // From now on a rotation waits for this replica. One that began earlier may have gone ahead.
+        upkeep::refresh_keys(&hub, &presence).await?;
+        let _following = [following_hub, following_members];
+        Ok(Self { hub, members, registration, presence, certificates, clients, fleet, closing, _following })
     }
 
-    async fn register(&self) {
+    async fn follow_credentials(&self) {
+        let secrets = upkeep::SecretWatch::start(&self.hub.client);
+        tokio::join!(
+            self.certificates.keep_current(secrets.clone()),
+            upkeep::follow_keys(&self.hub, &self.presence, secrets),
+            OptionFuture::from(self.clients.as_deref().map(ReviewClients::keep_current)),
+        );
+    }
+
+    /// Returns the revision of the webhooks.
+    async fn register(&self) -> u64 {
         let mut backoff = Backoff::default();
         loop {
             let reach = self.hub.reach(&self.hub.rules());
-            let problem = match self.registration.update(|state| state.reach = state.reach.widened(&reach)).await {
-                // Inside the hub, the Service sends a replica nothing until it is ready.
-                Ok(_) if self.hub.config.external.is_none() => return,
-                Ok(revision) => match self.registration.in_force(revision, Duration::from_secs(10)).await {
-                    Ok(()) => return,
-                    Err(problem) => {
-                        format!("{problem}; check that it can reach the address given to `install --external`")
-                    }
-                },
-                Err(error) => error.to_string(),
-            };
-            tracing::warn!(problem, "the webhooks are not in force");
+            match self.registration.update(|state| state.reach = state.reach.widened(&reach)).await {
+                Ok(revision) => return revision,
+                Err(error) => tracing::warn!(%error, "cannot register the webhooks"),
+            }
+            tokio::time::sleep(backoff.next(Duration::from_secs(10))).await;
+        }
+    }
+
+    /// Waits until the hub calls a server outside it. Readiness cannot: a load balancer sends nothing before it.
+    async fn confirm(&self, revision: u64) {
+        let mut backoff = Backoff::default();
+        while self.hub.config.external.is_some()
+            && let Err(problem) = self.registration.in_force(revision, Duration::from_secs(10)).await
+        {
+            tracing::warn!(
+                problem,
+                "the webhooks are not in force: check that the hub can reach the address given to `install --external`, \
+                 and that it shows a client certificate if --review-client-ca asks for one"
+            );
             tokio::time::sleep(backoff.next(Duration::from_secs(10))).await;
         }
     }
@@ -180,6 +219,7 @@ impl Parts {
             let _leading = Counted::new(&METRICS.leader);
             tracing::info!("leading");
             tokio::select! {
+                biased;
                 () = lease.hold(since) => tracing::warn!("lost the lease"),
                 () = controllers::run(self.hub.clone(), self.members.clone(), self.registration.clone(), helm.clone()) => {
                     return anyhow::anyhow!("a controller has failed");

@@ -11,7 +11,10 @@ use std::{
 use http::StatusCode;
 use tokio::net::TcpListener;
 
-use super::listen::{self, Answer, answer, plain};
+use super::{
+    listen::{self, Answer, answer, plain},
+    shutdown::Phases,
+};
 use crate::{
     api::CopyState,
     hub::{Hub, Webhook},
@@ -22,6 +25,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Probes {
     pub ready: AtomicBool,
+    /// The hub has been seen to call the webhooks.
+    pub called: AtomicBool,
     fleet: OnceLock<(Arc<Hub>, Arc<Members>)>,
 }
 
@@ -35,7 +40,7 @@ impl Probes {
             listener,
             None,
             move |request| std::future::ready(self.route(request.uri().path())),
-            std::future::pending(),
+            Phases::new().1,
         )
         .await;
     }
@@ -43,10 +48,13 @@ impl Probes {
     fn route(&self, path: &str) -> Answer {
         match path {
             "/healthz" => plain(StatusCode::OK, "ok"),
-            "/readyz" if self.ready.load(Ordering::Acquire) => plain(StatusCode::OK, "ok"),
-            "/readyz" => {
-                plain(StatusCode::SERVICE_UNAVAILABLE, "the caches are not filled, or the webhooks are not in force")
+            "/readyz" | "/readyz/webhooks" if !self.ready.load(Ordering::Acquire) => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, "the server is starting or stopping")
             }
+            "/readyz/webhooks" if !self.called.load(Ordering::Acquire) => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, "the hub has not been seen to call the webhooks")
+            }
+            "/readyz" | "/readyz/webhooks" => plain(StatusCode::OK, "ok"),
             "/metrics" => {
                 self.count();
                 answer(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", METRICS.encode())

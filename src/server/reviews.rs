@@ -1,40 +1,60 @@
-//! The transport of admission: authenticates a review, reads it within limits, and answers in time.
+//! The transport of admission: authenticates a review, finds room for it, and answers in time.
 
 use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
-use super::listen::{Answer, answer, plain};
+use super::{
+    body::{self, Arrival, Skipped},
+    listen::{Answer, answer, plain},
+    review_clients::ReviewClients,
+};
 use crate::{
     admission::{Admission, Review, Verdict},
     hub::{Hub, OWN_TIMEOUT, Webhook},
     metrics::METRICS,
 };
 
-/// An object and its old version of 3 MiB each, and the rest.
-const MAX_BODY: usize = 7 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(5);
-
+/// The bytes of the reviews in one [`Room`], together.
+const MEMORY: usize = 32 << 20;
 /// For the verdict to get back before the hub gives up.
 const MARGIN: Duration = Duration::from_secs(1);
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Reviews {
     hub: Arc<Hub>,
     admission: Admission,
+    clients: Option<Arc<ReviewClients>>,
+    refusal_logged: Mutex<Option<Instant>>,
     /// How long the hub waits for the verdict on a user's object.
     timeout: Duration,
-    room: Semaphore,
+    /// The webhooks that fail open and those that fail closed cannot crowd each other out.
+    open: Room,
+    closed: Room,
+}
+
+struct Room {
+    turns: Semaphore,
+    memory: Semaphore,
 }
 
 impl Reviews {
-    pub fn new(hub: Arc<Hub>, admission: Admission, timeout: Duration, max_reviews: usize) -> Self {
-        Self { hub, admission, timeout, room: Semaphore::new(max_reviews) }
+    pub fn new(
+        hub: Arc<Hub>,
+        admission: Admission,
+        clients: Option<Arc<ReviewClients>>,
+        timeout: Duration,
+        max_reviews: usize,
+    ) -> Self {
+        let [open, closed] =
+            [(); 2].map(|()| Room { turns: Semaphore::new(max_reviews), memory: Semaphore::new(MEMORY) });
+        Self { hub, admission, clients, refusal_logged: Mutex::default(), timeout, open, closed }
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Answer {
@@ -47,41 +67,59 @@ impl Reviews {
         let Some(webhook) = webhook.filter(|_| self.hub.keys.is_path_secret(route, secret)) else {
             return plain(StatusCode::NOT_FOUND, "not found");
         };
+        if let Some(Err(why)) = self.clients.as_ref().map(|clients| clients.admit(head.extensions.get())) {
+            return self.refuse(&why);
+        }
         if head.method != Method::POST {
             return plain(StatusCode::METHOD_NOT_ALLOWED, "a review is sent with POST");
         }
-        let review = match read(body, arrived + BODY_TIMEOUT).await {
-            Ok(review) => review,
-            Err((status, problem)) => return plain(status, &problem),
-        };
-        let limit = if review.is_of_own_kind() { OWN_TIMEOUT } else { self.timeout };
-        let verdict = match (webhook, self.room.try_acquire()) {
+        let room = if webhook.fails_closed() { &self.closed } else { &self.open };
+        let (uid, verdict) = match body::read(body, &room.memory).await {
+            Arrival::Bad(status, problem) => return plain(status, &problem),
+            Arrival::Unread { uid, why: why @ Skipped::TooDeep } if webhook == Webhook::Validate => {
+                (uid, Verdict::warn(format!("Lockstep cannot propagate this object: {why}")))
+            }
+            Arrival::Unread { uid, why } => (uid, Verdict::undecided(webhook, &why.to_string())),
             // The API server shows equal warnings once, and both kinds of webhook must be heard.
-            (Webhook::Probe, _) => Verdict::warn(format!("{rest} {}", review.uid)),
-            (_, Err(_)) => Verdict::undecided(webhook, "the server is overloaded"),
-            (_, Ok(_permit)) => timeout_at(arrived + limit - MARGIN, self.admission.answer(webhook, &review))
-                .await
-                .unwrap_or_else(|_| Verdict::undecided(webhook, "it ran out of time")),
+            Arrival::Whole(review, _) if webhook == Webhook::Probe => {
+                (review.uid.clone(), Verdict::warn(format!("{rest} {}", review.uid)))
+            }
+            Arrival::Whole(review, _memory) => {
+                let verdict = self.judge(webhook, &review, room, arrived).await;
+                tracing::debug!(webhook = route, request = %review, verdict = verdict.name(), took = ?arrived.elapsed(), over = ?head.version, "review");
+                (review.uid, verdict)
+            }
         };
         METRICS.admissions.get_or_create(&[("webhook", webhook.route()), ("verdict", verdict.name())]).inc();
         METRICS
             .admission_seconds
             .get_or_create(&[("webhook", webhook.route())])
             .observe(arrived.elapsed().as_secs_f64());
-        tracing::debug!(webhook = route, request = %review, verdict = verdict.name(), took = ?arrived.elapsed(), "review");
-        answer(StatusCode::OK, "application/json", verdict.respond(&review.uid).to_string())
+        answer(StatusCode::OK, "application/json", verdict.respond(&uid).to_string())
     }
-}
 
-async fn read(body: Incoming, deadline: Instant) -> Result<Review, (StatusCode, String)> {
-    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("a review may have at most {} MiB", MAX_BODY >> 20));
-    if body.size_hint().lower() > MAX_BODY as u64 {
-        return Err(too_large());
+    async fn judge(&self, webhook: Webhook, review: &Review, room: &Room, arrived: Instant) -> Verdict {
+        let work = async {
+            // What would be denied for lack of room waits for it instead.
+            let turn =
+                if webhook.fails_closed() { room.turns.acquire().await.ok() } else { room.turns.try_acquire().ok() };
+            match turn {
+                Some(_turn) => self.admission.answer(webhook, review).await,
+                None => self.admission.give_up(webhook, review, &Skipped::NoRoom.to_string()),
+            }
+        };
+        let limit = if review.is_of_own_kind() { OWN_TIMEOUT } else { self.timeout };
+        let verdict = timeout_at(arrived + limit - MARGIN, work).await;
+        verdict.unwrap_or_else(|_| self.admission.give_up(webhook, review, "it ran out of time"))
     }
-    match timeout_at(deadline, Limited::new(body, MAX_BODY).collect()).await {
-        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into())),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err((StatusCode::BAD_REQUEST, "the body cannot be read".into())),
-        Ok(Ok(body)) => Review::parse(&body.to_bytes()).map_err(|problem| (StatusCode::BAD_REQUEST, problem)),
+
+    /// The hub goes on without a word when it is refused, so the log must tell.
+    fn refuse(&self, why: &str) -> Answer {
+        let mut logged = self.refusal_logged.lock();
+        if logged.is_none_or(|time| time.elapsed() > REFUSAL_LOG_INTERVAL) {
+            *logged = Some(Instant::now());
+            tracing::warn!(why, "refused a review that has the right secret: see --review-client-ca");
+        }
+        plain(StatusCode::UNAUTHORIZED, why)
     }
 }

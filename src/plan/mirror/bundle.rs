@@ -12,7 +12,7 @@ const END: &str = "-----END CERTIFICATE-----";
 const LINE: usize = 48;
 
 #[derive(Default)]
-pub(super) struct Bundle {
+pub struct Bundle {
     pem: String,
     seen: HashSet<Vec<u8>>,
     expires: Option<Timestamp>,

@@ -15,6 +15,7 @@ use std::{
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::Value;
 
+pub use bundle::Bundle;
 pub use content::Content;
 
 use super::{

@@ -1,0 +1,115 @@
+//! The running replicas. Each keeps a Lease of its own that says which CAs it needs trusted and which review secrets
+//! it accepts, so that a rotation waits for the slowest.
+//!
+//! A Lease holds only ids. Whoever can write one can keep a CA trusted for longer, but cannot add one.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    api::{Resource, SYSTEM_NAMESPACE, json::Object, text},
+    client::{ApiError, Call, Client, Source},
+};
+
+const LABEL: &str = "lockstep.dev/replica";
+const HOLDS: &str = "lockstep.dev/holds";
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Holds {
+    pub authorities: BTreeSet<String>,
+    pub review_secrets: BTreeSet<String>,
+    /// Its certificate comes from files.
+    pub mounted: bool,
+}
+
+/// A replica as the others see it.
+pub struct Replica {
+    pub identity: String,
+    pub holds: Holds,
+    /// Changes with each heartbeat.
+    pub version: String,
+    name: String,
+}
+
+impl Replica {
+    pub const HEARTBEAT: Duration = Duration::from_secs(10);
+    /// One that is silent for this long is taken for dead.
+    pub const SILENCE: Duration = Duration::from_secs(60);
+
+    pub async fn all(client: &Client) -> Result<Vec<Self>, ApiError> {
+        let read = |lease: &Value| Self {
+            identity: lease.text("/spec/holderIdentity").into(),
+            holds: lease.annotation(HOLDS).and_then(|holds| serde_json::from_str(holds).ok()).unwrap_or_default(),
+            version: lease.resource_version().into(),
+            name: lease.name().into(),
+        };
+        let source = Source::all(Resource::of::<Lease>()).within(Some(SYSTEM_NAMESPACE)).labelled(LABEL);
+        Ok(client.list(&source).await?.iter().map(read).collect())
+    }
+
+    /// Fails if it has spoken since it was read.
+    pub async fn forget(&self, client: &Client) -> Result<(), ApiError> {
+        client.find(address(&self.name).delete(json!({"resourceVersion": self.version}))).await.map(drop)
+    }
+}
+
+/// This replica's own Lease.
+pub struct Presence {
+    client: Client,
+    pub identity: String,
+    holds: Mutex<Holds>,
+    announced: tokio::sync::Mutex<Option<(Holds, Instant)>>,
+}
+
+impl Presence {
+    pub fn new(client: Client, identity: String) -> Self {
+        Self { client, identity, holds: Mutex::default(), announced: Default::default() }
+    }
+
+    fn name(&self) -> String {
+        format!("lockstep-replica-{}", text::short_digest(&self.identity))
+    }
+
+    /// Changes what the next announcement says.
+    pub fn change(&self, change: impl FnOnce(&mut Holds)) {
+        change(&mut self.holds.lock());
+    }
+
+    /// Writes the Lease, if it has news or a heartbeat is due.
+    pub async fn announce(&self) -> Result<(), ApiError> {
+        let mut announced = self.announced.lock().await;
+        let (holds, now) = (self.holds.lock().clone(), Instant::now());
+        if announced.as_ref().is_some_and(|(said, time)| *said == holds && time.elapsed() < Replica::HEARTBEAT) {
+            return Ok(());
+        }
+        *announced = None;
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "metadata": {"name": self.name(), "labels": {LABEL: "true"}, "annotations": {HOLDS: json!(holds).to_string()}},
+            "spec": {
+                "holderIdentity": self.identity,
+                "leaseDurationSeconds": Replica::SILENCE.as_secs(),
+                "renewTime": format!("{:.6}", jiff::Timestamp::now()),
+            },
+        });
+        self.client.send(address(&self.name()).apply(&lease)).await?;
+        *announced = Some((holds, now));
+        Ok(())
+    }
+
+    /// Call it once this replica answers nothing any more.
+    pub async fn withdraw(&self) -> Result<(), ApiError> {
+        self.client.find(address(&self.name()).delete(json!({}))).await.map(drop)
+    }
+}
+
+fn address(name: &str) -> Call {
+    Call::object(&Resource::of::<Lease>(), Some(SYSTEM_NAMESPACE), name).timeout(TIMEOUT)
+}

@@ -1,0 +1,200 @@
+//! The life of the server's own CA, as changes to the data of the Secret that holds it.
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+
+use super::credential::Material;
+use crate::hub::SecretData;
+
+pub const SECRET: &str = "lockstep-tls";
+const CURRENT: [&str; 2] = ["ca.crt", "ca.key"];
+/// Trusted, and not yet used.
+const NEXT: [&str; 2] = ["next.crt", "next.key"];
+/// Each CA as its forerunner signed it, newest first. With them, a client that missed a rotation still finds a chain.
+const BRIDGES: &str = "bridges.crt";
+const BRIDGES_KEPT: usize = 3;
+
+const fn days(count: i64) -> SignedDuration {
+    SignedDuration::from_hours(24 * count)
+}
+
+const LIFETIME: SignedDuration = days(3 * 365);
+/// What is left of a CA when the next is published, and when the next takes over.
+const PUBLISH_AT: SignedDuration = days(365);
+const HAND_OVER_AT: SignedDuration = days(180);
+const SERVING_LIFETIME: SignedDuration = days(90);
+pub(super) const RENEW_AT: SignedDuration = days(30);
+
+/// Does what the schedule asks for at `now`. Most of the time that is nothing.
+pub(super) fn tend(data: &mut SecretData, now: Timestamp) -> Result<()> {
+    if data.is_empty() {
+        return create(data, CURRENT, now);
+    }
+    let left = describe(data, CURRENT)?.1.duration_since(now);
+    if left < PUBLISH_AT && (describe(data, NEXT).is_err() || issuer(data, NEXT).is_err()) {
+        create(data, NEXT, now)?;
+    }
+    if left < HAND_OVER_AT {
+        promote(data, now)?;
+    }
+    Ok(())
+}
+
+/// Puts a wholly new CA in use. It trusts nothing that is stored, so it also mends a damaged Secret.
+pub fn replace(data: &mut SecretData, now: Timestamp) -> Result<()> {
+    create(data, NEXT, now)?;
+    promote(data, now)
+}
+
+/// The part of the data that a serving certificate's chain and trust depend on.
+pub(super) fn basis(data: &SecretData) -> String {
+    [CURRENT[0], NEXT[0], BRIDGES].iter().filter_map(|key| data.get(*key)).map(String::as_str).collect()
+}
+
+/// A serving certificate with a new key, which never leaves this replica.
+pub(super) fn issue(data: &SecretData, names: &[String], now: Timestamp) -> Result<Material> {
+    let (mut params, key) = (params("lockstep", names, now, now + SERVING_LIFETIME)?, KeyPair::generate()?);
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.use_authority_key_identifier_extension = true;
+    let chain = params.signed_by(&key, &issuer(data, CURRENT)?)?.pem() + data.get(BRIDGES).map_or("", String::as_str);
+    let authorities: Vec<&str> = [CURRENT, NEXT].iter().filter_map(|[name, _]| entry(data, name).ok()).collect();
+    Ok(Material { chain: chain.into(), key: key.serialize_pem().into(), authorities: authorities.join("\n").into() })
+}
+
+fn create(data: &mut SecretData, [certificate, key]: [&str; 2], now: Timestamp) -> Result<()> {
+    // A name of its own, so that no client takes one CA for another.
+    let (name, pair) = (format!("Lockstep CA {:08x}", fastrand::u32(..)), KeyPair::generate()?);
+    data.insert(certificate.into(), authority(&name, now, now + LIFETIME)?.self_signed(&pair)?.pem());
+    data.insert(key.into(), pair.serialize_pem());
+    Ok(())
+}
+
+fn promote(data: &mut SecretData, now: Timestamp) -> Result<()> {
+    let ((name, ends), key) = (describe(data, NEXT)?, KeyPair::from_pem(entry(data, NEXT[1])?)?);
+    let mut promoted = SecretData::new();
+    if let Ok(forerunner) = issuer(data, CURRENT) {
+        let mut bridge = authority(&name, now, ends)?;
+        bridge.use_authority_key_identifier_extension = true;
+        let earlier = data.get(BRIDGES).filter(|pem| crate::hub::Trust::parse(pem.as_bytes()).is_ok());
+        let earlier = earlier.into_iter().flat_map(|pem| pem.split_inclusive("-----END CERTIFICATE-----\n"));
+        let earlier: String = earlier.take(BRIDGES_KEPT - 1).collect();
+        promoted.insert(BRIDGES.into(), bridge.signed_by(&key, &forerunner)?.pem() + &earlier);
+    }
+    for (from, to) in NEXT.into_iter().zip(CURRENT) {
+        promoted.insert(to.into(), entry(data, from)?.into());
+    }
+    *data = promoted;
+    Ok(())
+}
+
+fn entry<'a>(data: &'a SecretData, key: &str) -> Result<&'a str> {
+    data.get(key).map(String::as_str).with_context(|| format!("it lacks {key}"))
+}
+
+fn issuer(data: &SecretData, [certificate, key]: [&str; 2]) -> Result<Issuer<'static, KeyPair>> {
+    let pair = KeyPair::from_pem(entry(data, key)?).ok().with_context(|| format!("{key} is not a key in PEM"))?;
+    let issuer = Issuer::from_ca_cert_pem(entry(data, certificate)?, pair);
+    issuer.ok().with_context(|| format!("{certificate} is not a certificate in PEM"))
+}
+
+/// A CA's name and its end.
+fn describe(data: &SecretData, [certificate, _]: [&str; 2]) -> Result<(String, Timestamp)> {
+    let read = |pem: &str| {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
+        let parsed = pem.parse_x509().ok()?;
+        let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
+        Some((name, Timestamp::from_second(parsed.validity().not_after.timestamp()).ok()?))
+    };
+    read(entry(data, certificate)?).with_context(|| format!("{certificate} is not a certificate in PEM"))
+}
+
+fn authority(name: &str, now: Timestamp, ends: Timestamp) -> Result<CertificateParams> {
+    let mut params = params(name, &[], now, ends)?;
+    // Bridges stand below it.
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(params)
+}
+
+fn params(common_name: &str, names: &[String], now: Timestamp, ends: Timestamp) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    // A day back, for clocks that differ.
+    [params.not_before, params.not_after] = [now - days(1), ends].map(|time| std::time::SystemTime::from(time).into());
+    Ok(params)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::credential::Credential;
+
+    fn names() -> Vec<String> {
+        vec!["lockstep.example".into()]
+    }
+
+    /// Whether a client that trusts `authority` alone accepts what is served from `data` now.
+    fn accepts(authority: &str, data: &SecretData) -> bool {
+        let material = Material { authorities: authority.into(), ..issue(data, &names(), Timestamp::now()).unwrap() };
+        Credential::new(&material, &names(), String::new()).is_ok()
+    }
+
+    #[test]
+    fn the_next_authority_is_published_half_a_year_before_it_is_used_and_nothing_else_is_written() {
+        let (start, mut data, mut changes) =
+            (Timestamp::from_second(2_000_000_000).unwrap(), SecretData::new(), vec![]);
+        for day in 0..1000 {
+            let before = data.clone();
+            tend(&mut data, start + days(day)).unwrap();
+            if data != before {
+                changes.push((day, data.clone()));
+            }
+        }
+        let [(0, first), (731, both), (916, second)] = &changes[..] else { panic!("{} changes", changes.len()) };
+        assert_eq!((&both["ca.crt"], &both["next.crt"]), (&first["ca.crt"], &second["ca.crt"]));
+        assert_eq!(Vec::from_iter(second.keys()), ["bridges.crt", "ca.crt", "ca.key"]);
+        let trusted = String::from_utf8(issue(both, &names(), start).unwrap().authorities).unwrap();
+        assert!(trusted.contains(&first["ca.crt"]) && trusted.contains(&second["ca.crt"]));
+    }
+
+    #[test]
+    fn an_authority_that_expired_while_no_server_ran_is_replaced_at_once() {
+        let mut data = SecretData::new();
+        tend(&mut data, Timestamp::now() - LIFETIME * 2).unwrap();
+        assert!(!accepts(&data["ca.crt"], &data));
+        tend(&mut data, Timestamp::now()).unwrap();
+        assert!(accepts(&data["ca.crt"], &data));
+    }
+
+    #[test]
+    fn a_client_that_missed_up_to_three_rotations_still_finds_a_chain() {
+        let mut data = SecretData::new();
+        tend(&mut data, Timestamp::now()).unwrap();
+        let first = data["ca.crt"].clone();
+        let accepted = [(); 4].map(|()| {
+            replace(&mut data, Timestamp::now()).unwrap();
+            assert!(accepts(&data["ca.crt"], &data));
+            accepts(&first, &data)
+        });
+        assert_eq!(accepted, [true, true, true, false]);
+    }
+
+    #[test]
+    fn damage_is_named_and_a_replacement_mends_it() {
+        let now = Timestamp::now();
+        for key in ["ca.crt", "ca.key", "bridges.crt"] {
+            let mut data = SecretData::new();
+            tend(&mut data, now).unwrap();
+            data.insert(key.into(), "-----BEGIN CERTIFICATE-----\nhunter2".into());
+            let material = tend(&mut data, now).and_then(|()| issue(&data, &names(), now));
+            let error =
+                material.and_then(|it| Credential::new(&it, &names(), String::new())).err().unwrap().to_string();
+            assert!(error.contains("PEM") && !error.contains("hunter2"), "{error}");
+            replace(&mut data, now).unwrap();
+            assert!(accepts(&data["ca.crt"], &data), "{key}");
+        }
+    }
+}
