@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{MemberName, Mode, json::Object, marks},
+    api::{MemberName, Mode, ObjectKey, json::Object, marks},
     deliver::{Change, Foundations},
     plan::{Manifest, Plan},
 };
@@ -63,6 +63,11 @@ impl Intent {
 }
 
 impl Delivery {
+    /// Whether the manifest has a need that the member's copy, which needs `held`, or the hub's stored object lacks.
+    pub fn needs_more_than(&self, held: &[ObjectKey]) -> bool {
+        let stored = |key: &ObjectKey| self.before.iter().flat_map(|before| &before.needs).any(|need| need.key == *key);
+        !self.manifest.needs.iter().all(|need| held.contains(&need.key) && stored(&need.key))
+    }
     pub fn change<'a>(
         &'a self,
         plan: &Plan,

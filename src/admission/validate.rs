@@ -213,7 +213,8 @@ async fn write(
     let Some((target, staged)) = answer.ok().filter(|(_, staged)| staged.writable) else { return Vec::new() };
     let foundations = |key: &ObjectKey| snapshot.foundation(key, &delivery.member);
     let writes = async {
-        let warnings = target.attach(attachments, Some(marks::FOLLOWS_NOTHING), dry_run, &foundations).await;
+        let claim = delivery.needs_more_than(&staged.needs);
+        let warnings = target.attach(attachments, Some(marks::FOLLOWS_NOTHING), claim, dry_run, &foundations).await;
         if !dry_run {
             target.commit(delivery.change(&planned.intent.plan, planned.creating, false, &foundations), staged).await?;
         }

@@ -36,9 +36,12 @@ pub const RUN: &str = "lockstep.dev/run";
 pub const HUB: &str = "lockstep.dev/hub";
 pub const ORIGIN: &str = "lockstep.dev/origin";
 pub const HASH: &str = "lockstep.dev/hash";
-/// Set by admission alone: the hash of the manifest that the hub held then, or [`FOLLOWS_NOTHING`].
+/// Set by admission alone: the hash of the manifest that the hub held then, or [`FOLLOWS_NOTHING`]. After a space comes
+/// a [`nonce`], so that the retry of a write that the hub dropped is a new write, and is not undone with the first.
 pub const FOLLOWS: &str = "lockstep.dev/follows";
 pub const FOLLOWS_NOTHING: &str = "none";
+/// Set by admission, to a [`nonce`], on a dependency that a request is about to need and that may be on its way out.
+pub const CLAIMED: &str = "lockstep.dev/claimed";
 /// Absent from a copy that is there only as a dependency.
 pub const ON_DELETE: &str = "lockstep.dev/on-delete";
 pub const ON_UNSELECT: &str = "lockstep.dev/on-unselect";
@@ -49,6 +52,11 @@ pub const NEEDS: &str = "lockstep.dev/needs";
 pub const ORPHANED: &str = "lockstep.dev/orphaned";
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Tells one request from the next. Its length is always the same.
+pub fn nonce() -> String {
+    format!("{:08x}", fastrand::u32(..))
+}
 
 /// Where a copy came from: the value of the [`ORIGIN`] annotation, in JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -46,6 +46,8 @@ impl Failure {
             _ if raw.starts_with("admission webhook") && says("denied the request") => Self::Refused(message),
             401 => Self::Unreachable("it does not accept Lockstep's credential".into()),
             403 if caused("reason", "NamespaceTerminating") || says("status unknown for quota") => Self::Later(message),
+            // An admission plugin of an API server that has only just started.
+            403 if says("not yet ready to handle request") => Self::Later(message),
             403 if says("\" cannot ") && says(" resource \"") || says("attempting to grant RBAC permissions") => {
                 Self::Later(format!("Lockstep lacks a right there: {message}"))
             }
@@ -135,6 +137,7 @@ mod tests {
             (500, r#"admission webhook "w" denied the request: no"#, json!({}), true),
             (500, r#"Internal error occurred: failed calling webhook "w""#, json!({}), false),
             (500, "failed to create typed patch object: duplicate entries for key", json!({}), true),
+            (403, r#"deployments.apps "web" is forbidden: not yet ready to handle request"#, json!({}), false),
             (429, "slow down", json!({}), false),
             (401, "Unauthorized", json!({}), false),
         ] {

@@ -2,14 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde_json::json;
+
 use super::{
-    Failure, Target,
+    Failure, Live, Target,
     apply::{Fitted, Guard},
 };
 use crate::{
-    api::{GroupKind, ObjectKey, json::Object},
+    api::{GroupKind, ObjectKey, json::Object, marks},
     client::{Call, Reply},
-    plan::{Attachments, Manifest},
+    plan::{Attachments, CopyView, Manifest},
 };
 
 /// Gives the manifest of a Namespace or a CRD, if Lockstep is to deliver it to this member.
@@ -87,17 +89,41 @@ impl Target {
         }
     }
 
+    /// Reads a dependency, and keeps a copy that is there for no other reason from being withdrawn under the request
+    /// that is about to need it. The new version fails a removal that is under way, and the mark puts off a later one.
+    async fn claim(&self, manifest: &Manifest) -> Result<Option<Live>, Failure> {
+        let (key, live) = (manifest.key(), self.read_for(manifest).await?);
+        let is_attached = |copy: &&CopyView| {
+            copy.hash == manifest.hash && copy.on_delete.is_none() && !copy.unmanaged && !copy.deleting
+        };
+        let Some(copy) = live.as_ref().and_then(|live| live.copy.as_ref()).filter(is_attached) else { return Ok(live) };
+        let patch = json!({"metadata": {"uid": copy.uid, "annotations": {marks::CLAIMED: marks::nonce()}}});
+        let call = Call::object(&manifest.resource, key.namespace(), &key.name).merge(&patch);
+        match self.send("patch", call).await {
+            Ok(_) => Ok(live),
+            Err(error) if error.is_absent() => Ok(None),
+            Err(error) => match Failure::read(&error, |text| manifest.redact(text)) {
+                // A member that forbids edits of it has it all the same.
+                Failure::Refused(_) => Ok(live),
+                failure => Err(failure),
+            },
+        }
+    }
+
     /// Creates the dependencies that the member lacks, in order, and never updates one: the caller's view may lag.
-    /// Returns what went wrong, for a person.
+    /// With `claim`, those that it has are kept from leaving. Returns what went wrong, for a person.
     pub async fn attach(
         &self,
         attachments: &Attachments,
         follows: Option<&str>,
+        claim: bool,
         dry: bool,
         foundations: &Foundations<'_>,
     ) -> Vec<String> {
-        let lives =
-            futures::future::join_all(attachments.manifests.iter().map(|manifest| self.read_for(manifest))).await;
+        let reads = attachments.manifests.iter().map(|manifest| async move {
+            if claim && !dry { self.claim(manifest).await } else { self.read_for(manifest).await }
+        });
+        let lives = futures::future::join_all(reads).await;
         let mut problems = Vec::new();
         for (manifest, live) in attachments.manifests.iter().zip(lives) {
             let outcome = match live {

@@ -8,7 +8,7 @@ use super::{
     groundwork::crd_key,
 };
 use crate::{
-    api::{Existing, json::retain},
+    api::{Existing, json::retain, marks},
     kinds,
     plan::Manifest,
 };
@@ -41,6 +41,8 @@ pub struct Staged {
     pub warnings: Vec<String>,
     /// Whether the write may be made before the hub has stored the object.
     pub writable: bool,
+    /// What the member's copy needs now.
+    pub needs: Vec<crate::api::ObjectKey>,
     live: Option<Value>,
 }
 
@@ -98,9 +100,15 @@ impl Target {
         };
         warnings.extend(reply.warnings.iter().map(|warning| format!("{}: {warning}", self.site)));
         let adopting = live.as_ref().is_some_and(|live| live.copy.is_none());
+        let needs = live.iter().flat_map(|live| &live.copy).flat_map(|copy| copy.needs.clone()).collect();
         let live = live.map(|live| live.object);
         let after = if live.is_some() { reply.json().unwrap_or_default() } else { Value::Null };
-        Ok(Staged { warnings, writable: !adopting && !kinds::irreversible(&key.kind, live.as_ref(), &after), live })
+        Ok(Staged {
+            warnings,
+            writable: !adopting && !kinds::irreversible(&key.kind, live.as_ref(), &after),
+            needs,
+            live,
+        })
     }
 
     /// What stands in the way of writing over `live` at admission.
@@ -129,7 +137,8 @@ impl Target {
 
     /// Makes the write that `staged` was the dry run of.
     pub async fn commit(&self, change: Change<'_>, staged: Staged) -> Result<(), Failure> {
-        let mut live = staged.live;
+        let (mut live, follows) = (staged.live, format!("{} {}", change.follows, marks::nonce()));
+        let change = Change { follows: &follows, ..change };
         for _ in 0..ATTEMPTS {
             let written = match &live {
                 None => self

@@ -159,8 +159,10 @@ impl Facts<'_> {
         let of = |uid: &str| copy.origin.uid == uid && copy.origin.epoch == self.epoch;
         let unless_data = |step| if kinds::holds_data(kind) { Step::Release } else { step };
         let stored = !copy.follows_nothing() || self.confirmed.is_some();
+        // A request that claimed it may still be in flight.
+        let settled = stored && (copy.claim.is_none() || !attached || self.is_confirmed(copy));
         let withdraw =
-            || if stored { unless_data(Step::Withdraw) } else { self.after_settling(unless_data(Step::Withdraw)) };
+            || if settled { unless_data(Step::Withdraw) } else { self.after_settling(unless_data(Step::Withdraw)) };
         let step = match self.wish {
             _ if copy.orphaned => Step::Orphan,
             // A Namespace that was only made for other copies.

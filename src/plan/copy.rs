@@ -21,6 +21,10 @@ pub struct CopyView {
     pub version: String,
     pub hash: String,
     pub follows: Option<String>,
+    /// The nonce of the request that wrote it.
+    attempt: Option<Box<str>>,
+    /// The nonce of the last request that came to need it.
+    pub(super) claim: Option<Box<str>>,
     pub on_delete: Option<Disposal>,
     pub on_unselect: Option<Disposal>,
     /// The member's operator has taken it over.
@@ -52,12 +56,15 @@ impl CopyView {
         let key = &origin.key;
         let generation = object.at("/metadata/generation").as_i64();
         let needs = knowledge.needs(key, object, object.annotation(marks::NEEDS).unwrap_or(""));
+        let mut follows = object.annotation(marks::FOLLOWS).into_iter().flat_map(|mark| mark.split(' '));
         Some(Self {
             uid: object.uid().into(),
             resource_version: object.resource_version().into(),
             version: generation.map_or_else(|| object.resource_version().into(), |generation| generation.to_string()),
             hash: object.annotation(marks::HASH).unwrap_or("").into(),
-            follows: object.annotation(marks::FOLLOWS).map(String::from),
+            follows: follows.next().map(String::from),
+            attempt: follows.next().map(Box::from),
+            claim: object.annotation(marks::CLAIMED).map(Box::from),
             on_delete: object.annotation(marks::ON_DELETE).map(Disposal::from_mark),
             on_unselect: object.annotation(marks::ON_UNSELECT).map(Disposal::from_mark),
             unmanaged: object.annotation(marks::MANAGED).is_some_and(|value| value.eq_ignore_ascii_case("false")),
@@ -90,7 +97,12 @@ impl CopyView {
 
     /// Tells one write of Lockstep's from the next.
     pub fn write(&self) -> u64 {
-        digest(&(&self.uid, &self.hash, &self.follows))
+        digest(&(&self.uid, &self.hash, &self.follows, &self.attempt))
+    }
+
+    /// Changes with each request that writes or claims it. The wait before an undo starts again when it does.
+    pub fn last_request(&self) -> u64 {
+        digest(&(self.write(), &self.claim))
     }
 
     /// Changes when anything but the copy's status does, for kinds with a generation.

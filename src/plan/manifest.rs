@@ -21,6 +21,8 @@ use crate::{
 /// Kubernetes' limit on the keys and values of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
 const HASH_BYTES: usize = 12;
+/// For the one in `follows`, and for a claim.
+const ROOM_FOR_NONCES: usize = 40;
 
 /// The hub's identity, as copies carry it.
 pub struct Stamp {
@@ -91,7 +93,7 @@ impl Manifest {
         let hash = hex::encode(&hmac::sign(&stamp.key, ours.to_string().as_bytes()).as_ref()[..HASH_BYTES]);
         let metadata = metadata_digests(&ours);
         map_at(&mut body, &["metadata", "annotations"]).insert(marks::HASH.into(), hash.as_str().into());
-        if !annotations_fit(&body, marks::FOLLOWS.len() + hash.len()) {
+        if !annotations_fit(&body, marks::FOLLOWS.len() + hash.len() + ROOM_FOR_NONCES) {
             return Err(format!(
                 "{} lacks room for Lockstep's annotations: together they would exceed 256 KiB",
                 origin.key

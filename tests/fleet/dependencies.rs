@@ -248,3 +248,34 @@ fn a_workload_is_warned_of_a_dependency_that_a_member_holds_at_another_version()
     t.await_state(CONFIG_MAP, "settings", &t.members[0], "Rejected");
     t.hub.apply(deployment_reading("api", &["settings"])).warns(&["member-1", "settings", "another version"]);
 }
+
+#[test]
+fn a_dependency_on_its_way_out_stays_for_a_request_that_comes_to_need_it() {
+    let t = shared().scope();
+    let member = &t.members[0];
+    let placed = policy(&[DEPLOYMENT], placed_on(&["member-1"]));
+    let idle = |name| deployment_reading(name, &["settings"]).with(json!({"spec": {"replicas": 0}}));
+    t.hub.apply(file(&[placed, config_map("settings", "1"), idle("old")])).in_step();
+    t.await_synced(CONFIG_MAP, "settings");
+    let uid = member.field(CONFIG_MAP, "settings", UID);
+    // The member's own Pod is all that holds the dependency there.
+    member.awaited(SERVICE_ACCOUNT, "default");
+    member.create(POD, &POD.named("own", idle("own")["spec"]["template"].clone()));
+    t.hub.kubectl("delete deployment/old").ok();
+    eventually_eq("the dependency is leaving", "StillNeeded", || {
+        t.entry(CONFIG_MAP, "settings", member)["reason"].take()
+    });
+
+    // The request has seen the dependency there, and has yet to write what needs it.
+    let webhook = Webhook::on(member, DEPLOYMENT, Answer::HoldRealWrites);
+    let write = t.hub.spawn(&["apply", "-f", "-"], idle("new"));
+    eventually_eq("the write is held", 1, || webhook.held());
+    member.request("DELETE", &member.path(POD, "own"), &json!({"gracePeriodSeconds": 0}));
+    let record = t.record(CONFIG_MAP, "settings").unwrap();
+    t.hub.merge(RECORD, record.name(), json!({"metadata": {"annotations": {"example.com/look": "again"}}}));
+    t.barrier();
+    webhook.answer(Answer::Allow);
+    write.wait().ok();
+    t.await_synced(DEPLOYMENT, "new");
+    assert_eq!(member.field(CONFIG_MAP, "settings", UID), uid);
+}

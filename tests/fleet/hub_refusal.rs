@@ -115,3 +115,30 @@ fn racing_writers_leave_every_member_with_what_the_hub_stored() {
     });
     t.await_copies(CONFIG_MAP, "settings", "/data", t.hub.field(CONFIG_MAP, "settings", "/data"));
 }
+
+#[test]
+fn the_identical_retry_of_a_dropped_write_is_not_undone_with_it() {
+    let t = shared().scope();
+    t.hub
+        .apply(file(&[
+            policy(&[CONFIG_MAP], json!({})),
+            config_map("retried", "stored"),
+            config_map("clock", "stored"),
+        ]))
+        .in_step();
+    let webhook = Webhook::on(&t.hub, CONFIG_MAP, Answer::DenyRealWrites);
+    ["retried", "clock"].iter().for_each(|name| drop(t.await_synced(CONFIG_MAP, name)));
+    // The second is undone just after the first would be.
+    for name in ["retried", "clock"] {
+        t.hub.apply(config_map(name, "dropped")).fails(&["says no"]);
+        t.assert_copies(CONFIG_MAP, name, KEY, "dropped");
+    }
+    // The hub waits 30 s for a webhook, so the retry must begin when most of the 40 s have passed.
+    std::thread::sleep(std::time::Duration::from_secs(25));
+    webhook.answer(Answer::HoldRealWrites);
+    let retry = t.hub.spawn(&["apply", "-f", "-"], config_map("retried", "dropped"));
+    t.await_copies(CONFIG_MAP, "clock", KEY, "stored");
+    t.assert_copies(CONFIG_MAP, "retried", KEY, "dropped");
+    webhook.answer(Answer::Allow);
+    retry.wait().in_step();
+}

@@ -135,7 +135,7 @@ impl Reconciler {
                     .is_some_and(|record| record.status.on(member).is_some_and(|entry| entry.hash.is_some()))
             };
             attachments.manifests.retain(|each| lacks(each.key()) && !was_there(each.key()));
-            target.attach(&attachments, None, false, &foundations).await;
+            target.attach(&attachments, None, false, false, &foundations).await;
         }
         match live {
             None => target.create(manifest, &foundations).await?,

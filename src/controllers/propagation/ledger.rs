@@ -74,14 +74,18 @@ pub(super) struct Turn {
 
 impl Track {
     pub fn waited(&self, copy: &CopyView) -> Duration {
-        self.sighted.filter(|(write, _)| *write == copy.write()).map_or(Duration::ZERO, |(_, since)| since.elapsed())
+        self.sighted
+            .filter(|(write, _)| *write == copy.last_request())
+            .map_or(Duration::ZERO, |(_, since)| since.elapsed())
     }
 
     /// Keeps the time of first sight for a copy that is waited on.
     pub fn sight(&mut self, copy: &CopyView) {
         self.used = true;
-        self.sighted =
-            self.sighted.filter(|(write, _)| *write == copy.write()).or(Some((copy.write(), Instant::now())));
+        self.sighted = self
+            .sighted
+            .filter(|(write, _)| *write == copy.last_request())
+            .or(Some((copy.last_request(), Instant::now())));
     }
 
     pub fn turn(&mut self, step: Step, basis: u64) -> Turn {
