@@ -2,7 +2,7 @@
 TEST_THREADS ?= 8
 LOCKSTEP = cargo run --locked --quiet --
 
-.PHONY: demo demo-down test generate lint
+.PHONY: demo demo-down test chaos generate lint
 
 ## Start a hub and three members, and show Lockstep at work. The fleet keeps running.
 demo:
@@ -17,6 +17,11 @@ demo-down:
 ## Unit tests, and fleet tests on real API servers. `make test ONLY=refusal` runs those whose names match.
 test:
 	cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
+
+## Writers against two replicas under faults. SEED is a number, a list ("1 2 3") or a range (1-20); JOBS run at once.
+chaos:
+	CHAOS_SEEDS="$(or $(SEED),1)" CHAOS_DECKS=$(or $(DECKS),2) CHAOS_JOBS=$(or $(JOBS),5) \
+		cargo test --locked --test fleet -- --nocapture chaos::
 
 ## Write manifests/crds and docs/reference.md from the Rust types.
 generate:

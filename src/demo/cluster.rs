@@ -62,6 +62,8 @@ pub struct Cluster {
     binaries: Binaries,
     /// Gives each cluster addresses of its own, as real ones have.
     number: u8,
+    /// How often it has lost its data.
+    wipes: AtomicU8,
     running: Mutex<Option<Running>>,
     port: Port,
     site: Arc<Site>,
@@ -81,15 +83,22 @@ impl Cluster {
             true => site.binaries.clone(),
             false => Binaries::get(spec.version)?,
         };
-        // A key for each cluster, so that one's tokens are worth nothing on another.
-        let key = rcgen::KeyPair::generate()?;
-        write_private(&site.state().join(format!("{name}-accounts.key")), &key.serialize_pem())?;
-        write_private(&site.state().join(format!("{name}-accounts.pub")), &key.public_key_pem())?;
+        make_account_key(site, &name)?;
         let (kubeconfig, text) = (site.dir.join(format!("{name}.kubeconfig")), admin(site, &name, port.address())?);
         write_private(&kubeconfig, &text)?;
         let (api, number) = (Endpoint::from_kubeconfig(&text)?, LAUNCHED.fetch_add(1, Ordering::Relaxed));
-        let cluster =
-            Self { name, kubeconfig, api, spec, binaries, number, running: Mutex::default(), port, site: site.clone() };
+        let cluster = Self {
+            name,
+            kubeconfig,
+            api,
+            spec,
+            binaries,
+            number,
+            wipes: 0.into(),
+            running: Mutex::default(),
+            port,
+            site: site.clone(),
+        };
         cluster.start()?;
         Ok(cluster)
     }
@@ -108,6 +117,18 @@ impl Cluster {
     /// Kills the control plane. Its data and its address stay.
     pub fn stop(&self) {
         self.running.lock().take();
+    }
+
+    /// Kills the control plane and forgets its data and its keys, so that it starts as a new cluster at the same address.
+    pub fn wipe(&self) -> Result<()> {
+        self.stop();
+        self.wipes.fetch_add(1, Ordering::Relaxed);
+        make_account_key(&self.site, &self.name)
+    }
+
+    /// Where its objects are in the site's etcd.
+    pub fn etcd_prefix(&self) -> String {
+        format!("/{}.{}", self.name, self.wipes.load(Ordering::Relaxed))
     }
 
     /// Starts the control plane, unless it runs, and returns when it is ready.
@@ -157,7 +178,7 @@ impl Cluster {
         command.args([
             format!("--secure-port={}", self.address().port()),
             format!("--etcd-servers={}", self.site.etcd_url()),
-            format!("--etcd-prefix=/{name}"),
+            format!("--etcd-prefix={}", self.etcd_prefix()),
             format!("--service-account-key-file={name}-accounts.pub"),
             format!("--service-account-signing-key-file={name}-accounts.key"),
             format!("--service-cluster-ip-range=10.{}.0.0/20", self.number),
@@ -187,6 +208,13 @@ impl Cluster {
         process.wait_until(|| self.api.read("/api/v1/namespaces/default/serviceaccounts/default").map(drop))?;
         Ok(process)
     }
+}
+
+/// A key for each cluster, so that one's tokens are worth nothing on another.
+fn make_account_key(site: &Site, cluster: &str) -> Result<()> {
+    let key = rcgen::KeyPair::generate()?;
+    write_private(&site.state().join(format!("{cluster}-accounts.key")), &key.serialize_pem())?;
+    write_private(&site.state().join(format!("{cluster}-accounts.pub")), &key.public_key_pem())
 }
 
 fn admin(site: &Site, cluster: &str, address: SocketAddr) -> Result<String> {

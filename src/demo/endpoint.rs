@@ -36,11 +36,22 @@ impl Endpoint {
 
     /// Returns the status code and the body, whatever they are.
     pub fn send(&self, method: &str, path: &str, content_type: &str, body: Vec<u8>) -> Result<(u16, String)> {
+        self.exchange(method, path, content_type, body).map(|answer| (answer.status().as_u16(), answer.into_body()))
+    }
+
+    /// Like [`Endpoint::send`], with the headers too.
+    pub fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<http::Response<String>> {
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
         let request = request.header("user-agent", "demo").body(body.into())?;
         let exchange = async {
             let (head, body) = self.0.raw(request, Lane::Request).await?.into_parts();
-            Ok((head.status.as_u16(), String::from_utf8_lossy(&body.collect_bytes().await?).into_owned()))
+            Ok(http::Response::from_parts(head, String::from_utf8_lossy(&body.collect_bytes().await?).into_owned()))
         };
         runtime().block_on(async { tokio::time::timeout(TIMEOUT, exchange).await.context("no answer")? })
     }

@@ -69,6 +69,15 @@ impl Fleet {
         .map(drop)
     }
 
+    /// A further replica that dials `address`, where something forwards to the hub.
+    pub fn replica_through(&self, name: &str, address: SocketAddr) -> Result<Server> {
+        let mut kubeconfig: serde_json::Value = serde_json::from_slice(&std::fs::read(server_kubeconfig(&self.site))?)?;
+        kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{address}").into();
+        let path = self.site.state().join(format!("{name}.kubeconfig"));
+        super::write_private(&path, &kubeconfig.to_string())?;
+        Server::new(&self.site, name, path, self.spec.server_flags.clone())
+    }
+
     /// A further replica, on addresses of its own and not yet started.
     pub fn replica(&self, name: &str) -> Result<Server> {
         Server::new(&self.site, name, server_kubeconfig(&self.site), self.spec.server_flags.clone())

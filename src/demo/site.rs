@@ -95,7 +95,7 @@ impl Site {
         self.dir.join("logs").join(format!("{name}.log"))
     }
 
-    pub(super) fn etcd_url(&self) -> String {
+    pub fn etcd_url(&self) -> String {
         format!("http://{}", self.etcd_ports[0].address())
     }
 }

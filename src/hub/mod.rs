@@ -145,6 +145,16 @@ impl Hub {
         task
     }
 
+    /// Returns when Lockstep has been installed anew. All that this process knows of the hub, its epoch first of all,
+    /// is then of one that is gone. A watch would not do: a rebuilt hub's versions start again from the beginning.
+    pub async fn replaced(&self) -> anyhow::Error {
+        let read = Call::object(&Resource::of::<ConfigMap>(), Some(SYSTEM_NAMESPACE), HUB_CONFIG);
+        while !self.client.json(read.clone()).await.is_ok_and(|stored| stored.uid() != self.stamp.epoch) {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+        anyhow::anyhow!("Lockstep has been installed anew on the hub, so this server must be started again")
+    }
+
     pub fn is_dedicated(&self) -> bool {
         self.config.mode == HubMode::Dedicated
     }

@@ -117,7 +117,11 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
         tokio::select! { error = parts.lead(&lease, &options.helm) => error, never = confirm => never }
     };
     let life = async {
-        let outcome = tokio::select! { error = work => Err(error), () = stopped() => Ok(()) };
+        let outcome = tokio::select! {
+            error = work => Err(error),
+            error = hub.replaced() => Err(error),
+            () = stopped() => Ok(()),
+        };
         probes.ready.store(false, Ordering::Release);
         let (times, end_watches) = ([options.shutdown_delay, options.shutdown_linger], || _ = parts.closing.send(true));
         let hand_over = async {

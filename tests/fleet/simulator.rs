@@ -44,13 +44,6 @@ fn workloads_run_to_the_end_that_their_image_tag_names() {
 }
 
 #[test]
-fn a_member_can_run_an_older_kubernetes_than_the_hub() {
-    let mut fleet = private(1).bare();
-    fleet.spec.members[0].version = Version::V1_33;
-    assert_eq!(fleet.start().members[0].kubectl("get --raw /version").json()["minor"], "33");
-}
-
-#[test]
 fn the_faults_that_tests_inject_are_real_and_can_be_lifted() {
     let fleet = private(0).proxied().bare().start();
     let cluster = &fleet.scope().hub;

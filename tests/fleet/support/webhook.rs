@@ -25,6 +25,8 @@ pub enum Answer {
     Deny,
     /// Passes dry runs, rehearsals among them.
     DenyRealWrites,
+    /// Denies only the real writes of this field manager.
+    DenyRealWritesOf(&'static str),
     /// Passes dry runs, and keeps real writes waiting until another answer is set. The API server waits 30 s.
     HoldRealWrites,
 }
@@ -118,7 +120,10 @@ async fn review(request: Request<Incoming>, shared: Arc<Shared>) -> anyhow::Resu
         *answer.borrow() != Answer::Deny
     } else {
         shared.held.fetch_add((*answer.borrow() == Answer::HoldRealWrites).into(), Ordering::SeqCst);
-        *answer.wait_for(|answer| *answer != Answer::HoldRealWrites).await? == Answer::Allow
+        match *answer.wait_for(|answer| *answer != Answer::HoldRealWrites).await? {
+            Answer::DenyRealWritesOf(manager) => request["options"]["fieldManager"] != manager,
+            answer => answer == Answer::Allow,
+        }
     };
     let mut response = json!({"uid": request["uid"], "allowed": allowed});
     if !allowed {
