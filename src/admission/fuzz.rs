@@ -20,7 +20,10 @@ fn reviews() {
     });
     survives(fuzz::json_bytes(&valid), |body| {
         let review = Review::parse(&body).inspect_err(|problem| assert!(!problem.to_string().contains("c2VjcmV0")));
-        review.is_ok_and(|review| !review.to_string().is_empty())
+        review.is_ok_and(|review| {
+            assert!([&review.object, &review.old_object].iter().all(|it| it.is_null() || it["metadata"].is_object()));
+            !review.to_string().is_empty()
+        })
     });
 }
 

@@ -90,7 +90,9 @@ impl Review {
             Operation::Update => whole(&review.object) && whole(&review.old_object),
             Operation::Delete => whole(&review.old_object),
         };
-        if complete { Ok(review) } else { Err(Unreadable::Incomplete) }
+        // The one that the operation does not need is read too.
+        let sound = [&review.object, &review.old_object].into_iter().all(|object| object.is_null() || whole(object));
+        if complete && sound { Ok(review) } else { Err(Unreadable::Incomplete) }
     }
 
     pub fn is_of_own_kind(&self) -> bool {

@@ -6,6 +6,7 @@ use crate::fuzz::{self, survives};
 #[test]
 fn durations() {
     survives(fuzz::text(&["1h30m", "1.5s", "PT2M", "8760h"]), |text| {
+        let _ = args::pause(&text);
         // Whatever is taken can be a deadline.
         args::duration(&text).is_ok_and(|duration| std::time::Instant::now() + duration * 3 > std::time::Instant::now())
     });

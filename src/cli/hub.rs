@@ -1,13 +1,20 @@
 //! Finding the hub, and what every command asks of it.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::Kubeconfig;
 use serde_json::Value;
 
-use super::kubeconfig::{self, Connection};
+use super::{
+    args,
+    kubeconfig::{self, Connection},
+};
 use crate::{
     api::{HUB_CONFIG, HubConfig, Resource, SYSTEM_NAMESPACE},
     client::{ApiError, Call, Client},
@@ -28,6 +35,12 @@ pub struct HubArgs {
 }
 
 impl HubArgs {
+    /// The flags as they were given, to go at the end of a command that a person will paste.
+    pub fn flags(&self) -> String {
+        let given = [("kubeconfig", self.kubeconfig.as_deref()), ("context", self.context.as_deref().map(Path::new))];
+        given.iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", args::shell_word((*value)?)))).collect()
+    }
+
     /// Looks where kubectl does. No request is made yet.
     pub async fn connect(&self) -> Result<Connection> {
         let context = self.context.as_deref();
@@ -75,17 +88,19 @@ pub async fn installed(hub: &Connection) -> Result<HubConfig> {
 
 /// Writes one of Lockstep's own kinds, whose webhooks fail closed.
 pub async fn write_own(hub: &Client, call: Call) -> Result<Value> {
-    let reply = hub.send(call).await.map_err(|error| match &error {
-        // The hub's own words would show the review's URL, and the secret in it.
-        ApiError::Status { code: 500, message, .. } if message.contains("failed calling webhook") => {
-            let cause = message.rsplit("\": ").next().filter(|cause| !cause.contains("https://"));
-            anyhow!(
-                "the Lockstep server is not running, or the hub cannot reach it ({}): start `lockstep serve`",
-                cause.unwrap_or("its webhook failed")
-            )
+    let reply = hub.send(call).await.map_err(|error| match webhook_failure(&error) {
+        Some(cause) => {
+            anyhow!("the Lockstep server is not running, or the hub cannot reach it ({cause}): start `lockstep serve`")
         }
-        _ => error.into(),
+        None => error.into(),
     })?;
     reply.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(reply.json()?)
+}
+
+/// Why the hub could not call a webhook, if that is the error. Its own words would show the secret in the review's URL.
+pub fn webhook_failure(error: &ApiError) -> Option<&str> {
+    let ApiError::Status { code: 500, message, .. } = error else { return None };
+    let cause = message.rsplit("\": ").next().filter(|cause| !cause.contains("https://"));
+    message.contains("failed calling webhook").then(|| cause.unwrap_or("its webhook failed"))
 }

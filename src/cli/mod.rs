@@ -12,6 +12,7 @@ mod account;
 mod app;
 mod args;
 mod demo;
+mod doctor;
 mod fleet;
 #[cfg(test)]
 mod fuzz;
@@ -54,6 +55,8 @@ enum Command {
     Leave(leave::Leave),
     /// Replace the server's CA or its review secret, with no failed request
     Rotate(rotate::Rotate),
+    /// Check the installation, and say how to fix what is wrong. Exits with 1 for a fault, 2 if something could not be checked
+    Doctor(doctor::Doctor),
     #[command(flatten)]
     Fleet(fleet::Command),
     /// Watch and steer a MultiClusterApp's rollout
@@ -76,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Join(command) => block_on(command.run(&hub)),
         Command::Leave(command) => block_on(command.run(&hub)),
         Command::Rotate(command) => block_on(command.run(&hub)),
+        Command::Doctor(command) => block_on(command.run(&hub)),
         Command::Fleet(command) => command.run(&hub),
         Command::App(command) => block_on(command.run(&hub)),
         Command::Demo(command) => command.run(),

@@ -29,8 +29,17 @@ fn extreme() -> impl Strategy<Value = Value> {
     select([&signed[..], &[json!(u64::MAX), json!(0.5), json!(f64::MAX)]].concat())
 }
 
-pub fn scalar() -> impl Strategy<Value = Value> {
+fn scalar() -> impl Strategy<Value = Value> {
     prop_oneof![Just(Value::Null), any::<bool>().prop_map(Value::from), extreme(), words().prop_map(Value::from)]
+}
+
+pub fn any_json() -> BoxedStrategy<Value> {
+    let keys = ["metadata", "spec", "status", "name", "kind", "items", "data", "labels", "annotations", "type", ""];
+    let tree = scalar().prop_recursive(4, 24, 4, move |inner| {
+        let entries = vec((select(keys.to_vec()), inner.clone()), 0..4);
+        prop_oneof![vec(inner, 0..4).prop_map(Value::Array), entries.prop_map(Value::from_iter)]
+    });
+    tree.boxed()
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +102,7 @@ pub struct JsonDamage(Vec<(Index, Change)>);
 
 pub fn to_json() -> impl Strategy<Value = JsonDamage> {
     let change = prop_oneof![
-        3 => prop_oneof![scalar(), super::any_json()].prop_map(Change::Replace),
+        3 => prop_oneof![scalar(), any_json()].prop_map(Change::Replace),
         1 => Just(Change::Remove),
         1 => any::<Index>().prop_map(Change::Copy),
         3 => to_bytes().prop_map(Change::Text),

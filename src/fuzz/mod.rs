@@ -14,6 +14,8 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
+pub use self::damage::any_json;
+
 /// Feeds `read` inputs, and fails with the smallest one on which it panics. `read` says whether it took the input, and
 /// some must be taken: inputs that all fail at the first byte would test nothing.
 #[track_caller]
@@ -64,15 +66,6 @@ pub fn json(valid: &[Value]) -> BoxedStrategy<Value> {
 pub fn json_bytes(valid: &[Value]) -> BoxedStrategy<Vec<u8>> {
     let texts = Vec::from_iter(valid.iter().map(Value::to_string));
     prop_oneof![bytes(&texts), json(valid).prop_map(|value| value.to_string().into())].boxed()
-}
-
-pub fn any_json() -> BoxedStrategy<Value> {
-    let keys = ["metadata", "spec", "status", "name", "kind", "items", "data", "labels", "annotations", "type", ""];
-    let tree = damage::scalar().prop_recursive(4, 24, 4, move |inner| {
-        let entries = vec((select(keys.to_vec()), inner.clone()), 0..4);
-        prop_oneof![vec(inner, 0..4).prop_map(Value::Array), entries.prop_map(Value::from_iter)]
-    });
-    tree.boxed()
 }
 
 /// Stored objects, of each kind that has code of its own.

@@ -45,3 +45,11 @@ fn blobs() {
         |secret| apps::unpack(&apps::content(&secret)).inspect(|bytes| assert_eq!(bytes, b"content")).is_some(),
     );
 }
+
+#[test]
+fn registered_bundles() {
+    survives(fuzz::pem(), |pem| {
+        let _ = Trust::registered(&json!({"spec": {"caBundle": BASE64_STANDARD.encode(&pem)}})).ends();
+        Trust::parse(&pem).inspect(|trust| assert_eq!(Trust::parse(trust.pem().as_bytes()).as_ref(), Ok(trust))).is_ok()
+    });
+}

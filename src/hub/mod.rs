@@ -33,7 +33,7 @@ pub use objects::Watched;
 pub use records::Record;
 pub use registration::Registration;
 pub use replicas::{Holds, Presence, Replica};
-pub use secret::{SecretData, tend_secret};
+pub use secret::{SecretData, secret_data, tend_secret};
 pub use tombstones::{Farewell, Tombstone};
 pub use trust::Trust;
 pub use webhooks::{CONFIGURATION, OWN_TIMEOUT, REHEARSAL, Webhook};

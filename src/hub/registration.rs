@@ -23,7 +23,7 @@ use crate::{
         json::{Object, contains},
         text,
     },
-    client::{ApiError, Call},
+    client::{ApiError, Call, Client},
     plan::Reach,
 };
 
@@ -172,16 +172,20 @@ impl Registration {
         self.hub.client.send(write).await.map(drop)
     }
 
-    /// Waits until the hub calls both kinds of webhook at `revision` or later.
-    pub async fn in_force(&self, revision: u64, patience: Duration) -> Result<(), String> {
+    /// Whether one dry run reaches both kinds of webhook, at `revision` or later.
+    pub async fn probe(client: &Client, revision: u64, patience: Duration) -> Result<bool, ApiError> {
         let probe = json!({"metadata": {"generateName": "lockstep-probe-", "labels": {PROBE_LABEL: "true"}}});
         let probe = Call::collection(&Resource::of::<ConfigMap>(), Some(SYSTEM_NAMESPACE)).create(&probe).dry_run(true);
+        let answer = client.send(probe.timeout(patience)).await?;
+        let seen = answer.warnings.iter().filter_map(|warning| warning.split(' ').next()?.parse::<u64>().ok());
+        Ok(seen.filter(|seen| *seen >= revision).count() >= 2)
+    }
+
+    /// Waits until the hub calls both kinds of webhook at `revision` or later.
+    pub async fn in_force(&self, revision: u64, patience: Duration) -> Result<(), String> {
         let (deadline, mut pause) = (tokio::time::Instant::now() + patience, Duration::from_millis(5));
         loop {
-            let answer =
-                self.hub.client.send(probe.clone().timeout(patience)).await.map_err(|error| error.to_string())?;
-            let seen = answer.warnings.iter().filter_map(|warning| warning.split(' ').next()?.parse::<u64>().ok());
-            if seen.filter(|seen| *seen >= revision).count() >= 2 {
+            if Self::probe(&self.hub.client, revision, patience).await.map_err(|error| error.to_string())? {
                 return Ok(());
             }
             if tokio::time::Instant::now() > deadline {

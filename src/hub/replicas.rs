@@ -27,14 +27,19 @@ pub struct Holds {
     pub review_secrets: BTreeSet<String>,
     /// Its certificate comes from files.
     pub mounted: bool,
+    /// For `lockstep doctor`, which cannot dial a Pod.
+    pub certificate_ends: Option<jiff::Timestamp>,
 }
 
 /// A replica as the others see it.
+#[derive(Clone)]
 pub struct Replica {
     pub identity: String,
     pub holds: Holds,
     /// Changes with each heartbeat.
     pub version: String,
+    /// By its own clock.
+    pub renewed: Option<jiff::Timestamp>,
     name: String,
 }
 
@@ -48,6 +53,7 @@ impl Replica {
             identity: lease.text("/spec/holderIdentity").into(),
             holds: lease.annotation(HOLDS).and_then(|holds| serde_json::from_str(holds).ok()).unwrap_or_default(),
             version: lease.resource_version().into(),
+            renewed: lease.time("/spec/renewTime"),
             name: lease.name().into(),
         };
         let source = Source::all(Resource::of::<Lease>()).within(Some(SYSTEM_NAMESPACE)).labelled(LABEL);

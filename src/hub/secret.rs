@@ -27,7 +27,7 @@ pub async fn tend_secret(
     let (address, mut attempts) = (Call::object(&secrets, Some(SYSTEM_NAMESPACE), name), 0..ATTEMPTS);
     loop {
         let stored = client.find(address.clone()).await?;
-        let before = stored.as_ref().map(decoded).unwrap_or_default();
+        let before = stored.as_ref().map(secret_data).unwrap_or_default();
         let mut after = before.clone();
         change(&mut after)?;
         if after == before {
@@ -47,7 +47,7 @@ pub async fn tend_secret(
     }
 }
 
-fn decoded(secret: &Value) -> SecretData {
+pub fn secret_data(secret: &Value) -> SecretData {
     let text = |value: &Value| Some(String::from_utf8_lossy(&BASE64_STANDARD.decode(value.as_str()?).ok()?).into());
     secret["data"]
         .as_object()

@@ -40,6 +40,14 @@ impl Trust {
         self.0.iter().map(String::as_str).collect()
     }
 
+    /// When the first of those that are still valid ends.
+    pub fn ends(&self) -> Option<jiff::Timestamp> {
+        let mut bundle = Bundle::default();
+        // A client passes over what it cannot read, too.
+        self.0.iter().for_each(|pem| drop(bundle.add(pem.as_bytes(), jiff::Timestamp::now())));
+        bundle.expires()
+    }
+
     pub fn ids(&self) -> BTreeSet<String> {
         self.0.iter().map(|pem| text::short_digest(pem)).collect()
     }

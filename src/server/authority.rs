@@ -6,7 +6,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 
-use super::credential::Material;
+use super::credential::{Credential, Material};
 use crate::hub::SecretData;
 
 pub const SECRET: &str = "lockstep-tls";
@@ -47,6 +47,13 @@ pub(super) fn tend(data: &mut SecretData, now: Timestamp) -> Result<()> {
 pub fn replace(data: &mut SecretData, now: Timestamp) -> Result<()> {
     create(data, NEXT, now)?;
     promote(data, now)
+}
+
+/// Fails if a replica could not start from this data.
+pub fn check(mut data: SecretData, now: Timestamp) -> Result<()> {
+    let names = ["lockstep".to_owned()];
+    tend(&mut data, now)?;
+    Credential::new(&issue(&data, &names, now)?, &names, String::new()).map(drop)
 }
 
 /// The part of the data that a serving certificate's chain and trust depend on.

@@ -56,6 +56,12 @@ impl ResolvesServerCert for Serving {
     }
 }
 
+fn report_ends(served: &Credential, presence: &Presence) {
+    METRICS.certificate_expiry.set(served.ends.as_second());
+    METRICS.ca_expiry.set(served.trust.ends().unwrap_or(served.ends).as_second());
+    presence.change(|holds| holds.certificate_ends = Some(served.ends));
+}
+
 impl Certificates {
     pub async fn load(
         hub: Arc<Hub>,
@@ -66,7 +72,7 @@ impl Certificates {
         let origin = options.tls_dir.clone().map_or_else(|| Origin::Own(hub.client.clone()), Origin::Mounted);
         let names = credential::names(&hub.config, options.fleet_api);
         let first = origin.newer(None, &names).await?.context("there is none")?;
-        METRICS.certificate_expiry.set(first.ends.as_second());
+        report_ends(&first, &presence);
         presence.change(|holds| holds.mounted = options.tls_dir.is_some());
         let (trust, serving) = (first.trust.clone(), Arc::new(Serving(ArcSwap::from_pointee(first))));
         let (bundle, fleet_api, stirred) = (watch::Sender::new(trust.pem()), options.fleet_api, Arc::default());
@@ -144,7 +150,8 @@ impl Certificates {
                 self.establish().await.or_else(|error| if expired { Ok(()) } else { Err(error) })?;
             }
             tracing::info!(ends = %next.ends, "serving a new certificate");
-            METRICS.certificate_expiry.set(next.ends.as_second());
+            report_ends(&next, &self.presence);
+            self.stirred.notify_one();
             self.serving.0.store(next.into());
         }
         let needed = self.serving.0.load().trust.clone();

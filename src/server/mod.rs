@@ -5,6 +5,8 @@ mod body;
 mod certificates;
 mod connection;
 mod credential;
+#[cfg(test)]
+mod fuzz;
 mod listen;
 mod peer;
 mod probes;

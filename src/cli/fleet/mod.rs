@@ -88,7 +88,7 @@ impl Command {
 /// Ends the program with an exit code of its own, after an error if there is one.
 #[derive(Debug, thiserror::Error)]
 #[error("exit code {0}")]
-pub struct Exit(u8, Option<anyhow::Error>);
+pub struct Exit(pub u8, pub Option<anyhow::Error>);
 
 impl Exit {
     pub fn report(&self) -> ExitCode {
