@@ -14,7 +14,8 @@ demo:
 demo-down:
 	@$(LOCKSTEP) demo down
 
-## Unit tests, and fleet tests on real API servers. `make test ONLY=refusal` runs those whose names match.
+## Unit tests, and fleet tests on real API servers. `make test ONLY=refusal` runs those whose names match,
+## and `make test AGENTS=all` joins the members of every fleet through agents.
 test:
 	cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
 

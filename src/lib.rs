@@ -15,6 +15,7 @@ mod metrics;
 
 mod client;
 
+mod agent;
 mod hub;
 mod member;
 

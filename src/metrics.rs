@@ -40,6 +40,7 @@ pub struct Metrics {
     pub members: Family<Labels<1>, Gauge>,
     pub orphans: Gauge,
     pub informers: Gauge,
+    pub agent_connections: Gauge,
     pub leader: Gauge,
     pub certificate_expiry: Gauge,
     pub ca_expiry: Gauge,
@@ -90,6 +91,7 @@ impl Metrics {
             members: add(r, "members", "Members, by whether this replica reaches them", Family::default()),
             orphans: add(r, "orphans", "Objects with a copy that is left for prune", Gauge::default()),
             informers: add(r, "informers", "Running informers", Gauge::default()),
+            agent_connections: add(r, "agent_connections", "Agents connected to this replica", Gauge::default()),
             leader: add(r, "leader", "1 while this replica runs the controllers", Gauge::default()),
             certificate_expiry: add(
                 r,

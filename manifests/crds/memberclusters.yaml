@@ -74,9 +74,12 @@ spec:
                 type: object
               connection:
                 default: Direct
-                description: Who opens the connection. With Direct, the server dials the member.
+                description: >-
+                  Who opens the connection. With Direct, the server dials the member. With Agent,
+                  the member's agent dials the server.
                 enum:
                 - Direct
+                - Agent
                 type: string
               evictAfter:
                 description: From this time on, the member's copies go elsewhere.
@@ -91,9 +94,9 @@ spec:
                   type: string
                 type: array
               secretRef:
-                description: >-
-                  The Secret in lockstep-system whose key `kubeconfig` reaches the member. Only
-                  inline credentials are accepted.
+                description: |-
+                  The Secret in lockstep-system whose key `kubeconfig` reaches the member. Only inline credentials are accepted.
+                  With an agent, its key `agentDigest` holds a digest of the agent's credential instead.
                 nullable: true
                 properties:
                   name:

@@ -8,6 +8,12 @@ use super::{Condition, LabelSelector, is_default};
 
 /// The key of a member's Secret that holds its kubeconfig.
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
+/// For a member with an agent, the key that holds the SHA-256 of the agent's credential, in hex.
+pub const AGENT_DIGEST_KEY: &str = "agentDigest";
+/// `leave` writes [`LEAVING`] under this key, and the server [`LEFT`] once the agent has revoked its account.
+pub const AGENT_STATE_KEY: &str = "agentState";
+pub const LEAVING: &str = "Leaving";
+pub const LEFT: &str = "Left";
 
 /// How to reach a member, and what may be placed on it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,10 +30,11 @@ pub const KUBECONFIG_KEY: &str = "kubeconfig";
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberClusterSpec {
-    /// Who opens the connection. With Direct, the server dials the member.
+    /// Who opens the connection. With Direct, the server dials the member. With Agent, the member's agent dials the server.
     #[serde(default)]
     pub connection: Connection,
     /// The Secret in lockstep-system whose key `kubeconfig` reaches the member. Only inline credentials are accepted.
+    /// With an agent, its key `agentDigest` holds a digest of the agent's credential instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
     /// Keep objects away unless their policy tolerates them, as on a Node.
@@ -52,6 +59,7 @@ pub struct MemberClusterSpec {
 pub enum Connection {
     #[default]
     Direct,
+    Agent,
 }
 
 /// A Secret, by name.

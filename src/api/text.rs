@@ -33,6 +33,14 @@ pub fn is_path_segment(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
 }
 
+/// A URL's path, decoded, unless it could climb out of a path that is put before it, as behind a gateway.
+pub fn confined_path(path: &str) -> Option<String> {
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let plain = decoded(&decoded(path));
+    let climbs = plain.split(['/', '\\', ';']).any(|step| matches!(step, "." | ".."));
+    (path.starts_with('/') && !climbs && !plain.starts_with("//") && !plain.contains(char::is_control)).then_some(plain)
+}
+
 /// One line of at most `limit` bytes, ending in an ellipsis if it was cut.
 pub fn clip(text: &str, limit: usize) -> String {
     let mut line: String = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::install::apply;
 use crate::{
-    api::{Resource, SYSTEM_NAMESPACE, json::Object, text},
+    api::{Connection, Resource, SYSTEM_NAMESPACE, json::Object, text},
     client::{ApiError, Call, Client, Source},
 };
 
@@ -32,11 +32,16 @@ impl Account {
     }
 
     /// Makes the account, with every right in `only_namespaces`, or everywhere if there are none.
-    pub async fn grant(&self, member: &Client, only_namespaces: &[String]) -> Result<()> {
+    /// Returns the ClusterRole that owns it.
+    pub async fn grant(&self, member: &Client, only_namespaces: &[String], connection: Connection) -> Result<Value> {
         let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
         let one = |group: &str, resource: &str, name: &str, verb: &str| json!({"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": [verb]});
         let mut roles: Vec<_> = only_namespaces.iter().map(|namespace| (&**namespace, everything.clone())).collect();
-        roles.push((SYSTEM_NAMESPACE, json!([one("", "serviceaccounts/token", &self.name, "create")])));
+        let mut own = vec![one("", "serviceaccounts/token", &self.name, "create")];
+        if connection == Connection::Agent {
+            own.extend(["get", "patch"].map(|verb| one("", "secrets", &self.name, verb)));
+        }
+        roles.push((SYSTEM_NAMESPACE, own.into()));
         for (namespace, _) in &roles {
             ensure_namespace(member, namespace).await?;
         }
@@ -56,7 +61,15 @@ impl Account {
             apply(member, &role).await?;
             apply(member, &self.binding("Role", Some(namespace), &owner)).await?;
         }
-        self.withdraw(member, |namespace| roles.iter().all(|(kept, _)| *kept != namespace)).await
+        self.withdraw(member, |namespace| roles.iter().all(|(kept, _)| *kept != namespace)).await?;
+        Ok(owner)
+    }
+
+    /// Makes every token of the account worthless. It must be granted again.
+    pub async fn void_tokens(&self, member: &Client) -> Result<()> {
+        let address = Call::object(&Resource::of::<ServiceAccount>(), Some(SYSTEM_NAMESPACE), &self.name);
+        let dropped = member.find(address.delete(json!({}))).await;
+        dropped.map(drop).with_context(|| format!("cannot replace the ServiceAccount {}", self.name))
     }
 
     pub async fn revoke(&self, member: &Client) -> Result<(), ApiError> {

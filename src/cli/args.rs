@@ -19,6 +19,13 @@ pub fn pause(value: &str) -> Result<Duration, String> {
     }
 }
 
+pub fn token_lifetime(value: &str) -> Result<Duration, String> {
+    duration(value).and_then(|lifetime| match lifetime >= crate::client::MIN_LIFETIME {
+        true => Ok(lifetime),
+        false => Err("an API server grants no token for less than 10m".into()),
+    })
+}
+
 pub fn label(value: &str) -> Result<(String, String), String> {
     match value.split_once('=') {
         None => Err("expected KEY=VALUE".into()),

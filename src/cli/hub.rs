@@ -41,6 +41,12 @@ impl HubArgs {
         given.iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", args::shell_word((*value)?)))).collect()
     }
 
+    /// The kubeconfig, if exactly one was named.
+    pub fn only_file(&self) -> Option<PathBuf> {
+        let listed = || env::var_os("KUBECONFIG").filter(|list| env::split_paths(list).count() == 1);
+        self.kubeconfig.clone().or_else(|| listed().map(PathBuf::from))
+    }
+
     /// Looks where kubectl does. No request is made yet.
     pub async fn connect(&self) -> Result<Connection> {
         let context = self.context.as_deref();

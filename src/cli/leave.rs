@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     api::{
-        ClusterPropagation, KUBECONFIG_KEY, MemberCluster, Mirror, MultiClusterApp, ObjectKey, Propagation, Resource,
-        SYSTEM_NAMESPACE, json::Object, marks,
+        AGENT_STATE_KEY, ClusterPropagation, KUBECONFIG_KEY, LEAVING, LEFT, MemberCluster, Mirror, MultiClusterApp,
+        ObjectKey, Propagation, Resource, SYSTEM_NAMESPACE, json::Object, marks,
     },
     client::{Call, Client, Source, inline_config},
 };
@@ -58,12 +58,25 @@ impl Leave {
             secret => hub.find(secret_address(secret)).await.context("cannot read the member's Secret")?,
         };
         let delete = self.address().delete(json!({"uid": member.uid()}));
-        hub::write_own(hub, delete).await.with_context(|| format!("cannot delete the MemberCluster {name}"))?;
+        let refused = || format!("cannot delete the MemberCluster {name}");
+        // An agent can be asked only while its member is one.
+        let mut by_agent = None;
+        if let Some(secret) = secret.as_ref().filter(|secret| is_owned_by(secret, &member))
+            && member.text("/spec/connection") == "Agent"
+        {
+            hub::write_own(hub, delete.clone().dry_run(true)).await.with_context(refused)?;
+            by_agent = Some(revoke_through_agent(hub, secret).await);
+        }
+        hub::write_own(hub, delete).await.with_context(refused)?;
         self.gone(hub, &member).await?;
 
         match secret {
             Some(secret) if is_owned_by(&secret, &member) => {
-                if let Err(error) = revoke(&account, &secret).await {
+                let revoked = match by_agent {
+                    Some(revoked) => revoked,
+                    None => revoke(&account, &secret).await,
+                };
+                if let Err(error) = revoked {
                     eprintln!(
                         "warning: the hub's account on {name} was not revoked ({error}). \
                          On that cluster, run: kubectl delete clusterrole {}",
@@ -169,4 +182,18 @@ async fn revoke(account: &Account, secret: &Value) -> Result<()> {
     let kubeconfig = BASE64_STANDARD.decode(secret.text(&format!("/data/{KUBECONFIG_KEY}")))?;
     let member = Client::new(&inline_config(&kubeconfig).await?)?;
     Ok(tokio::time::timeout(REVOKE_WITHIN, account.revoke(&member)).await.context("it does not answer")??)
+}
+
+/// The server reads the request in the member's Secret, passes it to the agent, and answers in the same place.
+async fn revoke_through_agent(hub: &Client, secret: &Value) -> Result<()> {
+    let has_left = |secret: &Value| secret["data"][AGENT_STATE_KEY] == BASE64_STANDARD.encode(LEFT);
+    let (address, deadline) = (secret_address(secret.name()), Instant::now() + REVOKE_WITHIN);
+    if !has_left(secret) {
+        hub.send(address.clone().merge(&json!({"stringData": {AGENT_STATE_KEY: LEAVING}}))).await?;
+    }
+    while !has_left(&hub.json(address.clone()).await?) {
+        ensure!(Instant::now() < deadline, "its agent does not answer");
+        tokio::time::sleep(hub::POLL).await;
+    }
+    Ok(())
 }

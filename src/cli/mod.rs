@@ -9,6 +9,8 @@ macro_rules! say {
 }
 
 mod account;
+mod agent;
+mod agent_setup;
 mod app;
 mod args;
 mod demo;
@@ -22,6 +24,7 @@ mod install;
 mod join;
 mod kubeconfig;
 mod leave;
+mod log;
 mod reference;
 mod rotate;
 mod serve;
@@ -57,6 +60,8 @@ enum Command {
     Rotate(rotate::Rotate),
     /// Check the installation, and say how to fix what is wrong. Exits with 1 for a fault, 2 if something could not be checked
     Doctor(doctor::Doctor),
+    /// Dial the hub from a member that accepts no connections, and carry Lockstep's requests to it
+    Agent(agent::Agent),
     #[command(flatten)]
     Fleet(fleet::Command),
     /// Watch and steer a MultiClusterApp's rollout
@@ -80,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Leave(command) => block_on(command.run(&hub)),
         Command::Rotate(command) => block_on(command.run(&hub)),
         Command::Doctor(command) => block_on(command.run(&hub)),
+        Command::Agent(command) => block_on(command.run()),
         Command::Fleet(command) => command.run(&hub),
         Command::App(command) => block_on(command.run(&hub)),
         Command::Demo(command) => command.run(),

@@ -1,12 +1,11 @@
 //! `lockstep serve`.
 
-use std::{io::IsTerminal, net::SocketAddr, num::NonZeroU16, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU16, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use tracing_subscriber::EnvFilter;
 
-use super::{args, hub::HubArgs};
-use crate::{render::Helm, server};
+use super::{args, hub::HubArgs, log::LogArgs};
+use crate::{client::Task, render::Helm, server};
 
 /// Dry runs and writes each get this long, within the 30 s that the hub waits for a webhook.
 const MAX_MEMBER_TIMEOUT: Duration = Duration::from_secs(12);
@@ -19,6 +18,9 @@ pub struct Serve {
     /// Where /healthz, /readyz and /metrics are served, in plain HTTP
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
     metrics_listen: SocketAddr,
+    /// Where members' agents connect, over TLS. It is opened only if the hub was installed with --agent-address
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8444")]
+    agent_listen: SocketAddr,
     /// Serve tls.crt and tls.key from this folder, and have the hub trust its ca.crt. They are read again when they
     /// change [default: a CA and a certificate of the server's own]
     #[arg(long, value_name = "DIR")]
@@ -53,18 +55,8 @@ pub struct Serve {
     /// Take charts only from below this address. May be given more than once [default: from anywhere]
     #[arg(long, value_name = "URL")]
     chart_repository: Vec<String>,
-    /// The form of the log, which goes to standard error
-    #[arg(long, value_enum, default_value = "text")]
-    log_format: LogFormat,
-    /// What to log: a level, or a filter such as lockstep=debug
-    #[arg(long, value_name = "FILTER", env = "LOCKSTEP_LOG", default_value = "info")]
-    log_level: String,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 impl Serve {
@@ -73,16 +65,11 @@ impl Serve {
             self.member_timeout <= MAX_MEMBER_TIMEOUT,
             "--member-timeout may be at most {MAX_MEMBER_TIMEOUT:?}: the hub waits only 30s for a webhook"
         );
-        let log = tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::try_new(&self.log_level)?)
-            .with_writer(std::io::stderr);
-        match self.log_format {
-            LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
-            LogFormat::Json => log.json().init(),
-        }
+        self.log.start()?;
         let options = server::Options {
             listen: self.listen,
             metrics_listen: self.metrics_listen,
+            agent_listen: self.agent_listen,
             tls_dir: self.tls_dir,
             review_client_ca: self.review_client_ca,
             review_client_names: self.review_client_name,
@@ -94,6 +81,8 @@ impl Serve {
             fleet_api: self.fleet_api,
             helm: Arc::new(Helm::new(self.helm, self.chart_repository)),
         };
-        server::run(hub.connect().await?.client, options).await
+        let client = hub.connect().await?.client;
+        let _renewing = hub.only_file().map(|path| Task::spawn(client.clone().keep_token_current(path)));
+        server::run(client, options).await
     }
 }

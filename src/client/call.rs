@@ -99,7 +99,13 @@ impl Call {
     }
 
     /// Call this after the verb.
-    pub fn dry_run(self, dry: bool) -> Self {
+    pub fn dry_run(mut self, dry: bool) -> Self {
+        // A delete that has options in its body takes none from the query, and would be real.
+        if dry && self.method == Method::DELETE {
+            let mut options: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+            options["dryRun"] = json!(["All"]);
+            self.body = options.to_string().into();
+        }
         if dry { self.query("dryRun", "All") } else { self }
     }
 
@@ -212,6 +218,13 @@ mod tests {
         let uri = |name| Call::object(&Resource::of::<Role>(), Some("n"), name).build().map(|r| r.uri().to_string());
         assert_eq!(uri("a:b?c#").unwrap(), "/apis/rbac.authorization.k8s.io/v1/namespaces/n/roles/a%3Ab%3Fc%23");
         assert!(["", "..", "a/b", "a%2Fb"].into_iter().all(|name| uri(name).is_err()));
+    }
+
+    #[test]
+    fn a_dry_delete_says_so_in_its_body() {
+        let options: Value =
+            serde_json::from_slice(&Call::path("/").delete(json!({"uid": "u"})).dry_run(true).body).unwrap();
+        assert_eq!((&options["dryRun"], &options["preconditions"]), (&json!(["All"]), &json!({"uid": "u"})));
     }
 
     #[test]

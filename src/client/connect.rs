@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use http::{Request, Response, Uri};
+use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
@@ -17,7 +19,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use parking_lot::Mutex;
-use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use super::ApiError;
 use crate::api::text;
@@ -52,7 +54,7 @@ pub enum Lane {
 /// A connection to one API server. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    inner: kube::Client,
+    inner: Arc<ArcSwap<kube::Client>>,
 }
 
 impl Client {
@@ -80,13 +82,26 @@ impl Client {
             .option_layer(config.auth_layer().map_err(ConnectError::from_cause)?)
             .layer(config.extra_headers_layer().map_err(ConnectError::from_cause)?)
             .service(send);
-        Ok(Self { inner: kube::Client::new(service, config.default_namespace.clone()) })
+        Ok(Self::over(service))
+    }
+
+    /// One whose requests `transport` carries. Each has a path for an address, and its [`Lane`] as an extension.
+    pub fn over<T>(transport: T) -> Self
+    where
+        T: Service<Request<Body>, Response = Response<Incoming>, Error = BoxError, Future: Send> + Send + 'static,
+    {
+        Self { inner: Arc::new(ArcSwap::from_pointee(kube::Client::new(transport, "default"))) }
+    }
+
+    /// From now on this client and its clones send as `other` does.
+    pub(super) fn replace(&self, other: &Self) {
+        self.inner.store(other.inner.load_full());
     }
 
     /// Sends a request as it is, with no deadline, and returns whatever the server answers.
     pub async fn raw(&self, mut request: Request<Body>, lane: Lane) -> Result<Response<Body>, ApiError> {
         request.extensions_mut().insert(lane);
-        self.inner.send(request).await.map_err(|error| ApiError::transport(&error))
+        self.inner.load_full().send(request).await.map_err(|error| ApiError::transport(&error))
     }
 }
 

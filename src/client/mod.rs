@@ -11,6 +11,7 @@ mod fuzz;
 mod informer;
 mod stream;
 mod task;
+mod token;
 
 pub use access::{Access, User};
 pub use cache::{Cache, Keeper};
@@ -20,3 +21,4 @@ pub use discovery::{Catalog, Served};
 pub use error::ApiError;
 pub use informer::Source;
 pub use task::{Backoff, Listeners, Subscription, Task};
+pub use token::{MIN_LIFETIME, RENEWAL_PAUSE, Token, own_account};

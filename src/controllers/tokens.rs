@@ -1,94 +1,70 @@
-//! Renews the ServiceAccount tokens that `join` stored, when a third of their life has passed.
+//! Renews the ServiceAccount tokens that `join` stored. An agent keeps its own token, so none is asked for through one.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::Context as _;
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
-use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
-use kube::config::Kubeconfig;
-use serde_json::{Value, json};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
 
-use super::Context;
+use super::{Context, queue::Queue};
 use crate::{
-    api::{KUBECONFIG_KEY, Resource, SYSTEM_NAMESPACE, json::Object},
-    client::Call,
-    member::Member,
+    api::{KUBECONFIG_KEY, MemberName, Resource, SYSTEM_NAMESPACE, json::Object},
+    client::{Call, Client, RENEWAL_PAUSE, Token},
+    member::Link,
 };
 
-const INTERVAL: Duration = Duration::from_secs(60);
+/// A long sleep is cut into pieces, since it does not count the time for which the machine was suspended.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+const RETRY: Duration = Duration::from_secs(20);
+
+type Renewals = Mutex<HashMap<MemberName, Instant>>;
 
 pub(super) async fn run(context: Arc<Context>) {
-    loop {
-        let context = &context;
-        let renew = |member: Arc<Member>| async move {
-            if let Err(error) = renew(context, &member).await {
-                tracing::warn!(member = %member.name, error = format!("{error:#}"), "cannot renew the member's token");
+    let (queue, recent) = (Arc::new(Queue::new("tokens")), Renewals::default());
+    let on_link = queue.clone();
+    // A new credential makes a new link, and a member that comes back may have little time left.
+    let _links = context.members.listeners.subscribe(move |name| on_link.add(name.clone(), Duration::ZERO));
+    queue.resync(context.members.all().iter().map(|member| member.name.clone()));
+    queue.run(8, |name| look(&context, &recent, name)).await;
+}
+
+async fn look(context: &Context, recent: &Renewals, name: MemberName) -> Option<Duration> {
+    let Link::Up(contact) = context.members.get(&name)?.link() else { return None };
+    let (secret, stored) = context.members.kubeconfig(&name)?;
+    let kubeconfig = std::str::from_utf8(&stored).ok()?;
+    let token = Token::of(kubeconfig)?;
+    let left = token.due_in(jiff::Timestamp::now());
+    if !left.is_zero() {
+        return Some(left.min(LONGEST_SLEEP));
+    }
+    recent.lock().retain(|_, renewed| renewed.elapsed() < RENEWAL_PAUSE);
+    if !recent.lock().contains_key(&name) {
+        match renew(&context.hub.client, &secret, kubeconfig, &token, &contact.client).await {
+            Ok(false) => {}
+            Ok(true) => {
+                tracing::info!(member = %name, "renewed the member's token");
+                recent.lock().insert(name, Instant::now());
             }
-        };
-        futures::stream::iter(context.members.all()).for_each_concurrent(8, renew).await;
-        tokio::time::sleep(INTERVAL).await;
+            Err(error) => {
+                let (error, expires) = (format!("{error:#}"), token.expires);
+                tracing::warn!(member = %name, error, %expires, "cannot renew the member's token");
+            }
+        }
     }
+    Some(RETRY)
 }
 
-/// A token that Lockstep can renew, and that is due.
-#[derive(Debug, PartialEq)]
-struct Due {
-    token: String,
-    account: String,
-    lifetime: i64,
-}
-
-fn due(kubeconfig: &str, now: i64) -> Option<Due> {
-    let token = json!(Kubeconfig::from_yaml(kubeconfig).ok()?).at("/users/0/user/token").as_str()?.to_owned();
-    let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
-    let account =
-        claims["sub"].as_str()?.strip_prefix(&format!("system:serviceaccount:{SYSTEM_NAMESPACE}:"))?.to_owned();
-    let issued = claims["iat"].as_i64()?;
-    let lifetime = claims["exp"].as_i64()?.checked_sub(issued)?;
-    (now.saturating_sub(issued) > lifetime / 3).then_some(Due { token, account, lifetime })
-}
-
-async fn renew(context: &Context, member: &Member) -> anyhow::Result<()> {
-    let (Ok((name, stored)), Ok(contact)) = (context.members.kubeconfig(&member.name), member.contact().await) else {
-        return Ok(());
-    };
-    let kubeconfig = String::from_utf8_lossy(&stored);
-    let Some(due) = due(&kubeconfig, jiff::Timestamp::now().as_second()) else { return Ok(()) };
-    let secret = Call::object(&Resource::of::<Secret>(), Some(SYSTEM_NAMESPACE), &name);
-    // Someone may have stored another credential since the cache saw this one.
-    let current = context.hub.client.json(secret.clone()).await?;
-    if current["data"][KUBECONFIG_KEY] != BASE64_STANDARD.encode(&*stored) {
-        return Ok(());
+/// Returns false if someone has stored another credential since the cache saw this one.
+async fn renew(hub: &Client, secret: &str, kubeconfig: &str, token: &Token, member: &Client) -> anyhow::Result<bool> {
+    let secret = Call::object(&Resource::of::<Secret>(), Some(SYSTEM_NAMESPACE), secret);
+    let current = hub.json(secret.clone()).await?;
+    if current["data"][KUBECONFIG_KEY] != BASE64_STANDARD.encode(kubeconfig) {
+        return Ok(false);
     }
-    let request =
-        Call::object(&Resource::of::<ServiceAccount>(), Some(SYSTEM_NAMESPACE), &due.account).segment("token");
-    let answer =
-        contact.client.json(request.create(&json!({"spec": {"expirationSeconds": due.lifetime.max(600)}}))).await?;
-    let renewed =
-        kubeconfig.replace(&due.token, answer["status"]["token"].as_str().context("the answer holds no token")?);
-    let patch = json!({"metadata": {"resourceVersion": current.resource_version()}, "data": {KUBECONFIG_KEY: BASE64_STANDARD.encode(renewed)}});
-    context.hub.client.send(secret.merge(&patch)).await?;
-    tracing::info!(member = %member.name, "renewed the member's token");
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_token_of_lockstep_is_due_and_only_after_a_third_of_its_life() {
-        let kubeconfig = |subject: &str| {
-            let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({"sub": subject, "iat": 1000, "exp": 1900}).to_string());
-            json!({"users": [{"name": "u", "user": {"token": format!("h.{claims}.s")}}]}).to_string()
-        };
-        let ours = kubeconfig("system:serviceaccount:lockstep-system:a");
-        assert_eq!(due(&ours, 1300), None);
-        assert_eq!(due(&ours, 1301).map(|due| (due.account, due.lifetime)), Some(("a".into(), 900)));
-        assert_eq!(due(&kubeconfig("system:serviceaccount:other:a"), 1800), None);
-    }
+    let renewed = BASE64_STANDARD.encode(token.renew(member, kubeconfig).await?);
+    let patch = json!({"metadata": {"resourceVersion": current.resource_version()}, "data": {KUBECONFIG_KEY: renewed}});
+    hub.send(secret.merge(&patch)).await?;
+    Ok(true)
 }

@@ -3,14 +3,18 @@
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use anyhow::{Context, Result};
 
-use super::{Binaries, Cluster, ClusterSpec, Controllers, Server, Site, Version, in_parallel, process::output};
+use super::{Binaries, Cluster, ClusterSpec, Controllers, Port, Server, Site, Version, in_parallel, process::output};
 
 const REGIONS: [&str; 3] = ["eu", "us", "ap"];
+const AGENT_PORTS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct FleetSpec {
@@ -27,6 +31,10 @@ impl FleetSpec {
         let members = (1..=members).map(|number| ClusterSpec::new(&format!("member-{number}"), on_members)).collect();
         Self { hub: ClusterSpec::new("hub", hub), members, server_flags: Vec::new() }
     }
+
+    fn flags(&self, agents: &Port) -> Vec<String> {
+        [&self.server_flags[..], &[format!("--agent-listen={}", agents.address())]].concat()
+    }
 }
 
 pub struct Fleet {
@@ -34,6 +42,9 @@ pub struct Fleet {
     pub hub: Arc<Cluster>,
     pub members: Vec<Arc<Cluster>>,
     pub site: Arc<Site>,
+    /// Where replicas listen for agents, if the hub takes any. They are handed out in turn, to the first server first.
+    pub agent_ports: Vec<Port>,
+    replicas: AtomicUsize,
     spec: FleetSpec,
 }
 
@@ -43,8 +54,9 @@ impl Fleet {
         let site = Arc::new(Site::start(dir, lockstep, Binaries::get(Version::default())?)?);
         let specs = [&spec.hub].into_iter().chain(&spec.members);
         let mut members = in_parallel(specs, |spec| Cluster::launch(&site, spec.clone()).map(Arc::new))?;
-        let server = Server::new(&site, "lockstep", server_kubeconfig(&site), spec.server_flags.clone())?;
-        Ok(Self { server: server.into(), hub: members.remove(0), members, site, spec })
+        let agent_ports = (0..AGENT_PORTS).map(|_| Port::reserve()).collect::<Result<Vec<_>>>()?;
+        let server = Server::new(&site, "lockstep", server_kubeconfig(&site), spec.flags(&agent_ports[0]))?;
+        Ok(Self { server: server.into(), hub: members.remove(0), members, site, agent_ports, replicas: 1.into(), spec })
     }
 
     /// Runs `lockstep install`. The server will dial the hub as `kubeconfig` does, and be dialled at `external`.
@@ -59,12 +71,17 @@ impl Fleet {
     ///
     /// Members take the regions eu, us and ap in turn. The first has the stage canary, and the others prod.
     pub fn join(&self, kubeconfigs: &[PathBuf]) -> Result<()> {
+        self.join_with(kubeconfigs, |_| Vec::new())
+    }
+
+    /// The same, with further flags for the member at each position.
+    pub fn join_with(&self, kubeconfigs: &[PathBuf], flags: impl Fn(usize) -> Vec<String> + Sync) -> Result<()> {
         in_parallel(self.members.iter().zip(kubeconfigs).enumerate(), |(index, (member, kubeconfig))| {
             let mut join = self.site.lockstep(&self.hub.kubeconfig);
             join.args(["join", &member.name, "--timeout=2m", "--member-kubeconfig"]).arg(kubeconfig);
             join.arg(format!("--label=region={}", REGIONS[index % REGIONS.len()]));
             join.arg(format!("--label=stage={}", if index == 0 { "canary" } else { "prod" }));
-            output(&mut join).with_context(|| format!("cannot join {}", member.name))
+            output(join.args(flags(index))).with_context(|| format!("cannot join {}", member.name))
         })
         .map(drop)
     }
@@ -75,12 +92,16 @@ impl Fleet {
         kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{address}").into();
         let path = self.site.state().join(format!("{name}.kubeconfig"));
         super::write_private(&path, &kubeconfig.to_string())?;
-        Server::new(&self.site, name, path, self.spec.server_flags.clone())
+        Server::new(&self.site, name, path, self.replica_flags())
     }
 
     /// A further replica, on addresses of its own and not yet started.
     pub fn replica(&self, name: &str) -> Result<Server> {
-        Server::new(&self.site, name, server_kubeconfig(&self.site), self.spec.server_flags.clone())
+        Server::new(&self.site, name, server_kubeconfig(&self.site), self.replica_flags())
+    }
+
+    fn replica_flags(&self) -> Vec<String> {
+        self.spec.flags(&self.agent_ports[self.replicas.fetch_add(1, Ordering::Relaxed) % AGENT_PORTS])
     }
 }
 

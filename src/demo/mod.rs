@@ -2,6 +2,7 @@
 //!
 //! Its interface is synchronous. No container runs: a simulator stands in for each cluster's node.
 
+mod agent;
 mod binaries;
 mod cluster;
 mod download;
@@ -16,6 +17,7 @@ mod site;
 
 use std::{fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path, sync::LazyLock};
 
+pub use agent::Agent;
 use anyhow::{Context, Result};
 pub use binaries::{Binaries, Version};
 pub use cluster::{Cluster, ClusterSpec, Controllers};

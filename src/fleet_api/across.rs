@@ -105,7 +105,7 @@ impl FleetApi {
         let mut headers = question.user.impersonation()?;
         headers.insert(header::ACCEPT, question.accept.clone());
         let request = proxy::onward(question.path, &question.query, headers, Body::empty())?;
-        proxy::send(&*self.contact(name).await?, name, request, Lane::Stream).await
+        proxy::send(&*self.impersonator(name).await?, name, request, Lane::Stream).await
     }
 
     async fn list_on(&self, question: &Question<'_>, name: &str, spent: &AtomicUsize) -> Outcome<Value> {

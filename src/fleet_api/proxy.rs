@@ -12,7 +12,11 @@ use tower::BoxError;
 
 use super::{Answer, FleetApi, Outcome, Problem, wire};
 use crate::{
-    api::fleet::{ALL, Family},
+    api::{
+        MemberName,
+        fleet::{ALL, Family},
+        text,
+    },
     client::{Access, Lane, User},
     member::Contact,
 };
@@ -66,7 +70,7 @@ impl FleetApi {
         if member == ALL {
             return self.across(user, path, &head).await;
         }
-        let contact = self.contact(member).await?;
+        let contact = self.impersonator(member).await?;
         let mut headers = passed(&head.headers);
         headers.extend(user.impersonation()?);
         if let Some(agent) = head.headers.get(header::USER_AGENT) {
@@ -86,6 +90,22 @@ impl FleetApi {
             });
         }
         Ok(self.relay(response))
+    }
+
+    /// A member's connection, for requests in the caller's name.
+    pub(super) async fn impersonator(&self, name: &str) -> Outcome<Arc<Contact>> {
+        // That right is cluster-wide, and would undo the limit.
+        if self
+            .hub
+            .rules()
+            .members
+            .get(&MemberName::from(name))
+            .is_some_and(|info| !info.spec.only_namespaces.is_empty())
+        {
+            let why = "joined with --only-namespace, so Lockstep may not act as you there: use its own kubeconfig";
+            return Err(Problem::new(StatusCode::FORBIDDEN, format!("member {name} {why}")));
+        }
+        self.contact(name).await
     }
 
     pub(super) async fn contact(&self, name: &str) -> Outcome<Arc<Contact>> {
@@ -131,12 +151,8 @@ pub(super) async fn send(contact: &Contact, name: &str, request: Request<Body>, 
 
 /// A member's address may have a path of its own, as behind a gateway, and no request may climb out of it.
 pub(super) fn check_path(path: &str) -> Outcome<()> {
-    let plain = wire::decoded(&wire::decoded(path));
-    let climbs = plain.split(['/', '\\', ';']).any(|step| matches!(step, "." | ".."));
-    if climbs || plain.starts_with("//") || plain.contains(char::is_control) {
-        return Err(Problem::bad(format!("the path {path:?} would leave the member's API")));
-    }
-    Ok(())
+    let confined = text::confined_path(path).map(drop);
+    confined.ok_or_else(|| Problem::bad(format!("the path {path:?} would leave the member's API")))
 }
 
 fn passed(theirs: &HeaderMap) -> HeaderMap {

@@ -1,23 +1,27 @@
 //! The running replicas. Each keeps a Lease of its own that says which CAs it needs trusted and which review secrets
-//! it accepts, so that a rotation waits for the slowest.
+//! it accepts, so that a rotation waits for the slowest. Agents are told the list, to find them all behind one address.
 //!
 //! A Lease holds only ids. Whoever can write one can keep a CA trusted for longer, but cannot add one.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use crate::{
     api::{Resource, SYSTEM_NAMESPACE, json::Object, text},
-    client::{ApiError, Call, Client, Source},
+    client::{ApiError, Cache, Call, Client, Source},
 };
 
 const LABEL: &str = "lockstep.dev/replica";
 const HOLDS: &str = "lockstep.dev/holds";
+const PROCESS: &str = "lockstep.dev/process";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,8 +60,18 @@ impl Replica {
             renewed: lease.time("/spec/renewTime"),
             name: lease.name().into(),
         };
-        let source = Source::all(Resource::of::<Lease>()).within(Some(SYSTEM_NAMESPACE)).labelled(LABEL);
-        Ok(client.list(&source).await?.iter().map(read).collect())
+        Ok(client.list(&source()).await?.iter().map(read).collect())
+    }
+
+    /// Keeps `listed` at every replica's [`Presence::process`], without end.
+    pub async fn follow(client: Client, listed: watch::Sender<BTreeSet<String>>) {
+        let stirred = Arc::new(Notify::new());
+        let (stir, read) = (stirred.clone(), |lease: Value| lease.annotation(PROCESS).map(String::from));
+        let leases = Cache::simple(client, source(), read, move || stir.notify_one());
+        loop {
+            stirred.notified().await;
+            listed.send_replace(leases.all().iter().map(|process| process.to_string()).collect());
+        }
     }
 
     /// Fails if it has spoken since it was read.
@@ -70,13 +84,16 @@ impl Replica {
 pub struct Presence {
     client: Client,
     pub identity: String,
+    /// A restart changes it, so that no agent takes a dead connection for one to the new process.
+    pub process: String,
     holds: Mutex<Holds>,
     announced: tokio::sync::Mutex<Option<(Holds, Instant)>>,
 }
 
 impl Presence {
     pub fn new(client: Client, identity: String) -> Self {
-        Self { client, identity, holds: Mutex::default(), announced: Default::default() }
+        let process = format!("{:016x}", fastrand::u64(..));
+        Self { client, identity, process, holds: Mutex::default(), announced: Default::default() }
     }
 
     fn name(&self) -> String {
@@ -96,9 +113,10 @@ impl Presence {
             return Ok(());
         }
         *announced = None;
+        let annotations = json!({HOLDS: json!(holds).to_string(), PROCESS: self.process});
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-            "metadata": {"name": self.name(), "labels": {LABEL: "true"}, "annotations": {HOLDS: json!(holds).to_string()}},
+            "metadata": {"name": self.name(), "labels": {LABEL: "true"}, "annotations": annotations},
             "spec": {
                 "holderIdentity": self.identity,
                 "leaseDurationSeconds": Replica::SILENCE.as_secs(),
@@ -114,6 +132,10 @@ impl Presence {
     pub async fn withdraw(&self) -> Result<(), ApiError> {
         self.client.find(address(&self.name()).delete(json!({}))).await.map(drop)
     }
+}
+
+fn source() -> Source {
+    Source::all(Resource::of::<Lease>()).within(Some(SYSTEM_NAMESPACE)).labelled(LABEL)
 }
 
 fn address(name: &str) -> Call {

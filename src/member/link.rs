@@ -5,13 +5,24 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::sync::{Notify, watch};
 
+use super::tunnel::{NO_AGENT, Pass, Tunnels};
 use crate::{
     api::{MemberName, Resource, json::Object},
-    client::{ApiError, Backoff, Call, Client, inline_config},
+    client::{ApiError, Backoff, Call, Client, Token, inline_config},
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_CEILING: Duration = Duration::from_secs(3);
+
+/// The reason of a member whose agent is not connected.
+const AGENT_AWAY: &str = "AgentAway";
+
+/// What the hub holds for a member.
+#[derive(Clone, PartialEq)]
+pub(super) enum Credential {
+    Kubeconfig(Arc<Vec<u8>>),
+    Agent(Pass),
+}
 
 /// A member that answers.
 pub struct Contact {
@@ -37,20 +48,36 @@ pub struct Member {
     pub name: MemberName,
     /// How long one stage of a delivery may take.
     pub deadline: Duration,
-    pub(super) link: watch::Sender<Link>,
-    pub(super) recheck: Notify,
+    pub tunnels: Tunnels,
+    link: watch::Sender<Link>,
+    recheck: Notify,
 }
 
 /// What a member's connection depends on.
 pub(super) trait Surroundings: Send + Sync {
-    /// The member's kubeconfig, or why there is none.
-    fn credential(&self, member: &MemberName) -> Result<Arc<Vec<u8>>, String>;
+    /// The member's credential, or why there is none.
+    fn credential(&self, member: &MemberName) -> Result<Credential, String>;
     /// The other member that is this same cluster and joined first.
     fn twin(&self, member: &MemberName, id: &str) -> Option<MemberName>;
     fn changed(&self, member: &MemberName);
 }
 
 impl Member {
+    pub(super) fn new(name: MemberName, deadline: Duration) -> Self {
+        Self {
+            name,
+            deadline,
+            tunnels: Tunnels::new(),
+            link: watch::Sender::new(Link::Connecting),
+            recheck: Notify::new(),
+        }
+    }
+
+    /// Whether it has neither answered through its agent, nor failed to for another reason than the agent's absence.
+    pub(super) fn awaits_agent(&self) -> bool {
+        matches!(*self.link.borrow(), Link::Connecting | Link::Down { reason: AGENT_AWAY, .. })
+    }
+
     pub fn link(&self) -> Link {
         self.link.borrow().clone()
     }
@@ -78,7 +105,7 @@ impl Member {
 
     pub(super) async fn keep_probing(&self, surroundings: &dyn Surroundings) {
         let (mut backoff, mut failures) = (Backoff::default(), 0);
-        let mut last: Option<(Arc<Vec<u8>>, Arc<Contact>)> = None;
+        let mut last: Option<(Credential, Arc<Contact>)> = None;
         loop {
             let link = match surroundings.credential(&self.name) {
                 Err(message) => Link::Down { reason: "NoCredential", message },
@@ -132,13 +159,16 @@ impl Member {
         })
     }
 
-    async fn probe(&self, credential: &[u8], known: Option<Arc<Contact>>) -> Link {
-        let client = match &known {
-            Some(contact) => contact.client.clone(),
-            None => match inline_config(credential).await.and_then(|config| Client::new(&config)) {
-                Ok(client) => client,
-                Err(error) => return Link::Down { reason: "InvalidCredential", message: error.to_string() },
-            },
+    async fn probe(&self, credential: &Credential, known: Option<Arc<Contact>>) -> Link {
+        let client = match (&known, credential) {
+            (Some(contact), _) => contact.client.clone(),
+            (None, Credential::Agent(_)) => self.tunnels.client(),
+            (None, Credential::Kubeconfig(text)) => {
+                match inline_config(text).await.and_then(|config| Client::new(&config)) {
+                    Ok(client) => client,
+                    Err(error) => return Link::Down { reason: "InvalidCredential", message: error.to_string() },
+                }
+            }
         };
         // A new connection has handshakes to make first.
         let timeout = if known.is_some() { self.deadline } else { self.deadline * 3 };
@@ -155,11 +185,26 @@ impl Member {
                 let same = known.filter(|contact| contact.id == id && contact.version == version);
                 Link::Up(same.unwrap_or_else(|| Arc::new(Contact { client, id, version })))
             }
-            Err(ApiError::Status { code: 401, .. }) => Link::Down {
-                reason: "Unauthenticated",
-                message: "it does not accept Lockstep's credential: run `lockstep join` again".into(),
-            },
+            Err(ApiError::Status { code: 401, .. }) => {
+                Link::Down { reason: "Unauthenticated", message: credential.refusal() }
+            }
+            Err(_) if matches!(credential, Credential::Agent(_)) && self.tunnels.is_empty() => {
+                Link::Down { reason: AGENT_AWAY, message: NO_AGENT.into() }
+            }
             Err(error) => Link::Down { reason: "Unreachable", message: error.to_string() },
+        }
+    }
+}
+
+impl Credential {
+    /// Why the member answers 401, and the way back.
+    fn refusal(&self) -> String {
+        let Self::Kubeconfig(text) = self else {
+            return "it does not accept its agent's token: run `lockstep join --agent` again".into();
+        };
+        match Token::of(&String::from_utf8_lossy(text)).filter(|token| token.expires < jiff::Timestamp::now()) {
+            Some(token) => format!("Lockstep's token for it expired at {}: run `lockstep join` again", token.expires),
+            None => "it does not accept Lockstep's credential: run `lockstep join` again".into(),
         }
     }
 }

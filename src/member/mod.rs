@@ -3,8 +3,10 @@
 mod link;
 mod registry;
 mod survey;
+mod tunnel;
 mod watches;
 
 pub use link::{Contact, Link, Member};
 pub use registry::Members;
+pub use tunnel::Sender;
 pub use watches::{CopyEvent, Sight, Watches};

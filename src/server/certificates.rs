@@ -88,7 +88,6 @@ impl Certificates {
     }
 
     /// The CAs that clients should trust, in PEM: those of every replica.
-    #[allow(dead_code, reason = "for the agents' listener")]
     pub fn bundle(&self) -> watch::Receiver<String> {
         self.bundle.subscribe()
     }

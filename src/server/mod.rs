@@ -1,5 +1,6 @@
 //! The server: TLS, routes, probes and metrics, and the order of starting and stopping.
 
+mod agents;
 pub mod authority;
 mod body;
 mod certificates;
@@ -49,6 +50,7 @@ const MAX_REVIEW_TIME: Duration = Duration::from_secs(28);
 pub struct Options {
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
+    pub agent_listen: SocketAddr,
     pub tls_dir: Option<PathBuf>,
     pub review_client_ca: Option<PathBuf>,
     pub review_client_names: Vec<String>,
@@ -88,6 +90,7 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
     let listener = bind(options.listen).await?;
     let Parts { hub, members, registration, presence, certificates, clients, .. } = &parts;
     probes.observe(hub.clone(), members.clone());
+    let agents = agents::Agents::open(&parts, options.agent_listen).await?;
     let admission =
         Admission::new(hub.clone(), members.clone(), registration.clone(), options.removal_guard, options.helm.clone());
     let routes =
@@ -109,6 +112,7 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
         if let Err(error) = certificates.publish().await {
             tracing::warn!(error = format!("{error:#}"), "cannot bring the fleet API's APIService up to date");
         }
+        agents.arrived().await;
         probes.ready.store(true, Ordering::Release);
         tracing::info!(address = %options.listen, hub = hub.stamp.hub, "ready");
         let confirm = async {

@@ -6,6 +6,7 @@
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every tool has a test that needs it")]
 mod support;
 
+mod agents;
 mod app_rollouts;
 mod app_sources;
 mod application;
@@ -24,6 +25,7 @@ mod fleet_api;
 mod hub_refusal;
 mod install;
 mod irreversible;
+mod least_privilege;
 mod member_controls;
 mod membership;
 mod mirrors;
@@ -44,3 +46,4 @@ mod skew;
 mod status;
 mod stripping;
 mod syncers;
+mod tokens;

@@ -97,7 +97,7 @@ fn only_namespace_grants_rights_there_alone_and_renewing_never_widens_them() {
 
 #[test]
 fn leave_revokes_the_account_and_removes_copies_only_when_asked() {
-    let fleet = private(1).start();
+    let fleet = private(1).direct().start();
     let t = fleet.scope();
     let member = &t.members[0];
     t.hub.apply(file(&[policy(&[CONFIG_MAP], json!({})), config_map("settings", "1")])).in_step();

@@ -80,7 +80,7 @@ fn a_hub_crd_that_changes_version_or_is_deleted_is_followed() {
 
 #[test]
 fn writes_and_watches_move_to_a_replaced_token_and_follow_its_rights() {
-    let fleet = private(1).start();
+    let fleet = private(1).direct().start();
     let t = fleet.scope();
     let (member, pid) = (&t.members[0], fleet.server.pid());
     t.propagate(&[CONFIG_MAP, DEPLOYMENT], json!({"dependencies": "Ignore"}));

@@ -16,30 +16,40 @@ async fn client(kubeconfig: &str) -> kube::Client {
 
 #[test]
 fn a_kubeconfig_reaches_a_member_with_only_the_rights_that_the_member_grants() {
+    reach(0, "member-2");
+}
+
+#[test]
+fn requests_watches_and_upgrades_pass_through_an_agent() {
+    reach(1, "member-1");
+}
+
+fn reach(position: usize, other: &str) {
     let t = scope(shared());
-    let (user, member) = (&t.namespace, &t.members[0]);
-    let text = run(lockstep(&t, &kubeconfig(&t, Some(user)), "kubeconfig member-1"), "").ok();
+    let (user, member) = (&t.namespace, &t.members[position]);
+    let name = member.name.as_str();
+    let text = run(lockstep(&t, &kubeconfig(&t, Some(user)), &format!("kubeconfig {name}")), "").ok();
     let through = save(&t, "through.kubeconfig", &text);
     let there = |line: &str, input: &str| run(kubectl(&t, &through, line), input);
-    let direct = format!("get --raw {ROOT}/clusters/member-1/proxy/api/v1/namespaces/{user}/configmaps");
+    let direct = format!("get --raw {ROOT}/clusters/{name}/proxy/api/v1/namespaces/{user}/configmaps");
     member.ensure_namespace();
     member.grant(user, &["list", "get", "watch", "create", "patch"], CONFIG_MAP);
     t.hub.as_user(user).kubectl(&direct).fails(&["Forbidden", "clusters/proxy"]);
 
-    let rule = json!({"apiGroups": [PROXY.group()], "resources": [PROXY.plural], "resourceNames": ["member-1", "all"], "verbs": ["*"]});
+    let rule = json!({"apiGroups": [PROXY.group()], "resources": [PROXY.plural], "resourceNames": [name, "all"], "verbs": ["*"]});
     t.hub.create(CLUSTER_ROLE, &CLUSTER_ROLE.named(user, json!({"rules": [rule]})));
     let binding =
         json!({"roleRef": {"kind": "ClusterRole", "name": user}, "subjects": [{"kind": "User", "name": user}]});
     t.hub.create(CLUSTER_ROLE_BINDING, &CLUSTER_ROLE_BINDING.named(user, binding));
     eventually("the right is in force", || t.hub.as_user(user).kubectl(&direct).success);
     there("apply -f -", &config_map("local", "1").to_string()).ok();
-    assert_eq!(t.holders(CONFIG_MAP, "local"), ["member-1"]);
+    assert_eq!(t.holders(CONFIG_MAP, "local"), [name]);
     assert_says(&there("get configmaps", "").ok(), &["local 1"]);
     assert_eq!(there("auth whoami -o json", "").json().text("/status/userInfo/username"), user);
     there("get secrets", "").fails(&["Forbidden", user]);
     let listed = run(lockstep(&t, &kubeconfig(&t, Some(user)), "get cm/local"), "");
-    listed.warns(&["may not get clusters.fleet.lockstep.dev/proxy \"member-2\""]);
-    assert_says(&listed.stdout, &["member-1 local 1"]);
+    listed.warns(&[&format!("may not get clusters.fleet.lockstep.dev/proxy {other:?}")]);
+    assert_says(&listed.stdout, &[&format!("{name} local 1")]);
 
     let watch = Following::start(kubectl(&t, &through, "get configmaps -w"));
     watch.shows("local 1");
@@ -68,7 +78,7 @@ fn a_kubeconfig_reaches_a_member_with_only_the_rights_that_the_member_grants() {
     });
 
     for path in ["../../member-2/proxy/version", "%2e%2e/version", "api/%252e%252e/%252e%252e/version"] {
-        let (code, answer) = t.hub.request("GET", &format!("{ROOT}/clusters/member-1/proxy/{path}"), &Value::Null);
+        let (code, answer) = t.hub.request("GET", &format!("{ROOT}/clusters/{name}/proxy/{path}"), &Value::Null);
         assert!(code == 400 && answer.text("/message").contains("would leave"), "{path}: {code} {answer}");
     }
     let all = format!("{ROOT}/clusters/all/proxy{}", member.path(CONFIG_MAP, "local"));

@@ -23,10 +23,11 @@ static RUNNING: Semaphore = Semaphore::const_new(5);
 static STARTING: Semaphore = Semaphore::const_new(1);
 
 /// A dedicated hub and three members that run Pods: `member-1` (region eu, stage canary), `-2` (us, prod), `-3` (ap, prod).
+/// In both shared fleets `member-2` has joined through an agent.
 #[track_caller]
 pub fn shared() -> &'static Fleet {
     static FLEET: LazyLock<Result<Fleet>> = LazyLock::new(|| {
-        private(3).hub_runs(Controllers::Housekeeping).members_run(Controllers::All).launch("shared", None)
+        private(3).hub_runs(Controllers::Housekeeping).members_run(Controllers::All).agents(&[1]).launch("shared", None)
     });
     FLEET.as_ref().expect("the shared fleet starts")
 }
@@ -35,7 +36,7 @@ pub fn shared() -> &'static Fleet {
 #[track_caller]
 pub fn shared_hub() -> &'static Fleet {
     static FLEET: LazyLock<Result<Fleet>> = LazyLock::new(|| {
-        private(2).hub_runs(Controllers::All).members_run(Controllers::All).launch("shared-hub", None)
+        private(2).hub_runs(Controllers::All).members_run(Controllers::All).agents(&[1]).launch("shared-hub", None)
     });
     FLEET.as_ref().expect("the fleet with a shared hub starts")
 }
@@ -43,7 +44,7 @@ pub fn shared_hub() -> &'static Fleet {
 /// A fleet for one test, which ends when it is dropped. Unless more is asked for, each cluster is a bare API server.
 pub fn private(members: usize) -> Builder {
     let spec = FleetSpec::new(Controllers::None, members, Controllers::None);
-    Builder { spec, member_timeout: "10s", proxied: false, stage: Stage::Joined }
+    Builder { spec, member_timeout: "10s", proxied: false, stage: Stage::Joined, agents: None }
 }
 
 /// Counts as one private fleet, for a test that starts control planes in another way.
@@ -65,6 +66,8 @@ pub struct Builder {
     member_timeout: &'static str,
     proxied: bool,
     stage: Stage,
+    /// The positions of the members that have agents, on a hub that takes any.
+    agents: Option<Vec<usize>>,
 }
 
 impl Builder {
@@ -93,6 +96,26 @@ impl Builder {
         Self { proxied: true, ..self }
     }
 
+    /// The hub takes agents, and the members at these positions join through one. A member's proxy stands behind its agent.
+    pub fn agents(self, positions: &[usize]) -> Self {
+        Self { agents: Some(positions.into()), ..self }
+    }
+
+    /// For a test of the token that the hub holds: no member has an agent, whatever `AGENTS` says.
+    pub fn direct(self) -> Self {
+        self.agents(&[])
+    }
+
+    /// `AGENTS=all` in the environment gives every member an agent, and `AGENTS=none` leaves only those of private fleets.
+    fn with_agents(&self, shared: bool) -> Option<Vec<usize>> {
+        match std::env::var("AGENTS").unwrap_or_default().as_str() {
+            "all" if self.agents != Some(Vec::new()) => Some((0..self.spec.members.len()).collect()),
+            "none" if shared => None,
+            "" | "all" | "none" => self.agents.clone(),
+            other => panic!("AGENTS is {other:?}, and may be all or none"),
+        }
+    }
+
     /// Lockstep runs, and no member has joined.
     pub fn unjoined(self) -> Self {
         Self { stage: Stage::Serving, ..self }
@@ -116,6 +139,7 @@ impl Builder {
 
     fn launch(mut self, name: &str, slot: Option<SemaphorePermit<'static>>) -> Result<Fleet> {
         self.spec.server_flags.push(format!("--member-timeout={}", self.member_timeout));
+        let with_agents = self.with_agents(slot.is_none()).filter(|_| self.stage >= Stage::Serving);
         let planes = demo::Fleet::start(&scratch(name), Path::new(LOCKSTEP), self.spec)?;
         let (mut clusters, mut kubeconfigs) = (Vec::new(), Vec::new());
         for plane in [&planes.hub].into_iter().chain(&planes.members) {
@@ -126,14 +150,34 @@ impl Builder {
         }
         let server = planes.server.clone();
         let front = self.proxied.then(|| Proxy::to(server.address()));
+        let agent_ports = Vec::from_iter(planes.agent_ports.iter().map(demo::Port::address));
+        let door = with_agents.is_some().then(|| Proxy::balance(&agent_ports));
+        let agents = Vec::from_iter(planes.members.iter().map(|member| Agent::new(&planes.site, &member.name)));
+        let with_agents = with_agents.filter(|_| self.stage >= Stage::Joined).unwrap_or_default();
         if self.stage >= Stage::Serving {
             planes.install(&kubeconfigs[0], front.as_ref().map_or(server.address(), Proxy::address))?;
+            if let Some(door) = &door {
+                let external = front.as_ref().map_or(server.address(), Proxy::address);
+                clusters[0]
+                    .lockstep(&[
+                        "install",
+                        &format!("--external={external}"),
+                        &format!("--agent-address={}", door.address()),
+                    ])
+                    .ok();
+            }
             server.start()?;
         }
         if self.stage >= Stage::Joined {
-            planes.join(&kubeconfigs[1..])?;
+            planes.join_with(&kubeconfigs[1..], |at| {
+                if with_agents.contains(&at) { agents[at].join_flags() } else { Vec::new() }
+            })?;
         }
-        Ok(Fleet { hub: clusters.remove(0), members: clusters, server, planes, front, _slot: slot })
+        let fleet =
+            Fleet { hub: clusters.remove(0), members: clusters, server, agents, planes, front, door, _slot: slot };
+        with_agents.iter().try_for_each(|at| fleet.agents[*at].start(&[]))?;
+        with_agents.iter().for_each(|at| fleet.await_ready(&fleet.members[*at], true));
+        Ok(fleet)
     }
 }
 
@@ -143,9 +187,12 @@ pub struct Fleet {
     pub members: Vec<Cluster>,
     /// `start`, `terminate`, `kill`.
     pub server: Arc<Server>,
+    /// One for each member. It runs only for a member that has joined through it.
+    pub agents: Vec<Agent>,
     /// `replica`, and the `site` with its folder and binaries.
     pub planes: demo::Fleet,
     front: Option<Proxy>,
+    door: Option<Proxy>,
     _slot: Option<SemaphorePermit<'static>>,
 }
 
@@ -167,6 +214,11 @@ impl Fleet {
     /// What the hub dials to reach Lockstep, in a fleet that is `proxied`. `retarget` points it at another replica.
     pub fn front(&self) -> &Proxy {
         self.front.as_ref().expect("the fleet is proxied")
+    }
+
+    /// The one address that agents dial, which leads to each replica in turn.
+    pub fn door(&self) -> &Proxy {
+        self.door.as_ref().expect("the hub takes agents")
     }
 
     /// `lockstep join`, under the cluster's own name and not through its proxy.

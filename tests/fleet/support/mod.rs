@@ -1,6 +1,7 @@
 //! The harness. A test starts with `use crate::support::*`.
 
 mod apps;
+mod audit;
 mod charts;
 mod cluster;
 mod fleet;
@@ -12,11 +13,12 @@ mod wait;
 mod webhook;
 
 pub use apps::{APP, app};
+pub use audit::Audit;
 pub use charts::Charts;
 pub use cluster::Cluster;
 pub use fleet::{Fleet, LOCKSTEP, private, private_slot, scratch, shared, shared_hub};
 pub use kubectl::{Output, Running};
-pub use lockstep::demo::{Controllers, Endpoint, Object, Server, Version};
+pub use lockstep::demo::{Agent, Controllers, Endpoint, Object, Server, Version};
 pub use objects::*;
 pub use proxy::Proxy;
 pub use scope::Scope;
