@@ -88,7 +88,7 @@ groups:
   rules:
   # The counter appears with its first failure, which `increase` does not see. Probes fail whenever a replica starts.
   - alert: LockstepWebhookFailingOpen
-    expr: >-
+    expr: |-
       sum by (job) (
         increase(apiserver_admission_webhook_fail_open_count{name=~".+[.]lockstep[.]dev", name!="probe.lockstep.dev"}[10m]) > 0
         or (
