@@ -115,7 +115,8 @@ fn a_hub_rebuilt_empty_removes_nothing_and_takes_its_copies_over_in_place_when_r
     for ((t, backup), order) in scopes.iter().zip(&backups).zip([[0, 1, 2], [0, 2, 1]]) {
         t.hub.ensure_namespace();
         for part in order {
-            t.hub.send("create", &backup[part]).ok();
+            // For a List, kubectl would fetch the whole OpenAPI document, which is costly to build.
+            t.hub.send("create --validate=false", &backup[part]).ok();
             other.barrier();
         }
         await_whole(t, second.uid());
