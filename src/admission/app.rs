@@ -38,6 +38,9 @@ impl Admission {
         if let Some(author) = kept.or_else(|| changed(review).map(|_| json!(review.user_info))) {
             map_at(&mut after, &["metadata", "annotations"])
                 .insert(marks::AUTHOR.into(), app.sign(stamp, &author).into());
+        } else if review.object.annotation(marks::AUTHOR) != review.old_object.annotation(marks::AUTHOR) {
+            // Nor can they bring a signature along: whoever learns this webhook's address can have one made.
+            map_at(&mut after, &["metadata", "annotations"]).remove(marks::AUTHOR);
         }
         if !app.deleting && !app.finalizers.iter().any(|name| name == marks::FINALIZER) {
             after["metadata"]["finalizers"] =
