@@ -20,7 +20,7 @@ fn post(server: &Endpoint, path: &str, body: impl Into<Vec<u8>>) -> u16 {
 }
 
 /// A well-formed review of a create that the hub never saw.
-fn review(t: &Scope, name: &str) -> String {
+pub fn review(t: &Scope, name: &str) -> String {
     let metadata = json!({"namespace": t.namespace, "uid": "00000000-0000-4000-8000-000000000001"});
     let (kind, resource) = (
         json!({"group": "", "version": "v1", "kind": "ConfigMap"}),

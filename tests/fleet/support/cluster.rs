@@ -272,7 +272,7 @@ impl Cluster {
 }
 
 /// Adds up the samples of a metric whose labels hold all these texts.
-pub(super) fn sum(metrics: &str, name: &str, labels: &[&str]) -> f64 {
+pub fn sum(metrics: &str, name: &str, labels: &[&str]) -> f64 {
     let samples =
         metrics.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with(['{', ' ']));
     let wanted = samples.filter(|rest| labels.iter().all(|label| rest.contains(label)));

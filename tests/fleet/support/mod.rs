@@ -15,7 +15,7 @@ mod webhook;
 pub use apps::{APP, app};
 pub use audit::Audit;
 pub use charts::Charts;
-pub use cluster::Cluster;
+pub use cluster::{Cluster, sum};
 pub use fleet::{Fleet, LOCKSTEP, private, private_slot, scratch, shared, shared_hub};
 pub use kubectl::{Output, Running};
 pub use lockstep::demo::{Agent, Controllers, Endpoint, Object, Server, Version};
