@@ -1,7 +1,10 @@
 # The server's account on the hub. Together these rights amount to an administrator's.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: lockstep, namespace: lockstep-system}
+metadata:
+  name: lockstep
+  namespace: lockstep-system
+  labels: {app.kubernetes.io/name: lockstep}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -11,15 +14,17 @@ rules:
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: [get, list, watch]
-# To put its finalizer and annotation on a selected object, and the fleet's status on a dedicated hub.
+# To put its finalizer and annotation on a selected object, and the fleet's status on a dedicated hub. This also covers
+# the status of Lockstep's own kinds, a Mirror's destinations on the hub, and the APIService.
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: [patch]
-# For dry runs, which show that a change to the webhooks' registration has taken effect.
+# To learn from a dry run which fields of a selected object the hub has only defaulted. This also covers what the server
+# really creates: records, Events, access reviews, a Mirror's destinations, its registration and its own state.
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: [create]
-# To remove and recreate a Mirror's destinations on the hub.
+# To remove and recreate a Mirror's destinations on the hub, and to drop tombstones and apps' old revisions.
 - apiGroups: [""]
   resources: [configmaps, secrets]
   verbs: [delete]
@@ -35,28 +40,21 @@ rules:
 - apiGroups: [authentication.k8s.io]
   resources: ["*"]
   verbs: [impersonate]
-# To check that a policy's author may read what it selects.
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
-  verbs: [create]
-# The server keeps its own webhooks registered for the kinds and namespaces that policies reach.
+# The server keeps its own webhooks registered for the kinds and namespaces that policies reach. The chart's
+# uninstall hook, which runs under this account, deletes them.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [lockstep]
-  verbs: [update, patch, delete]
-# To take the fleet API's registration away when the API is turned off.
+  verbs: [update, delete]
+# To take the fleet API's registration away when the API is turned off, and for that hook.
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]
   resourceNames: [v1alpha1.fleet.lockstep.dev]
   verbs: [delete]
-# Records, and the status of members and policies.
+# To keep an object's record current, and drop it with the object.
 - apiGroups: [lockstep.dev]
-  resources: ["*"]
-  verbs: ["*"]
-# To tell an object's owner what happened to its copies.
-- apiGroups: ["", events.k8s.io]
-  resources: [events]
-  verbs: [create, update, patch]
+  resources: [propagations, clusterpropagations]
+  verbs: [update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -68,14 +66,19 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: lockstep, namespace: lockstep-system}
 rules:
-# Certificates, members' renewed tokens, and tombstones.
+# To replace its certificates, keys and apps' ledgers, each only at the version that it has read.
 - apiGroups: [""]
-  resources: [secrets, configmaps]
-  verbs: [create, update, patch, delete, deletecollection]
+  resources: [secrets]
+  verbs: [update]
 # To choose the replica that runs the controllers.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [create, update, patch, delete]
+  resourceNames: [lockstep]
+  verbs: [update]
+# Each replica has a Lease of its own too, which goes when it does.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -90,9 +93,11 @@ metadata:
   name: lockstep-view
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
+# To see what governs a namespace's objects, and what became of them.
 - apiGroups: [lockstep.dev]
   resources: [propagationpolicies, overridepolicies, mirrors, propagations, multiclusterapps]
   verbs: [get, list, watch]
+# For `lockstep status` and `lockstep wait`.
 - apiGroups: [fleet.lockstep.dev]
   resources: [copies, clustercopies, clusters]
   verbs: [get, list, watch]
@@ -107,6 +112,7 @@ metadata:
   name: lockstep-edit
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
+# For `lockstep sync`, which only retries what the hub already holds.
 - apiGroups: [fleet.lockstep.dev]
   resources: [syncs, clustersyncs]
   verbs: [create]
@@ -117,9 +123,11 @@ metadata:
   name: lockstep-admin
   labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}
 rules:
+# To steer a namespace's own objects. Admission checks the author's rights on all that these reach.
 - apiGroups: [lockstep.dev]
   resources: [propagationpolicies, overridepolicies, mirrors, multiclusterapps]
   verbs: [create, update, patch, delete, deletecollection]
+# For `lockstep prune`.
 - apiGroups: [fleet.lockstep.dev]
   resources: [prunes, clusterprunes]
   verbs: [create]

@@ -51,6 +51,10 @@ pub const NEEDS: &str = "lockstep.dev/needs";
 /// Why a copy was left behind on purpose.
 pub const ORPHANED: &str = "lockstep.dev/orphaned";
 
+/// On the server's ServiceAccount, it stops every server. On the hub's ConfigMap, namespace or a CRD of Lockstep, it
+/// also lets that be deleted.
+pub const UNINSTALLING: &str = "lockstep.dev/uninstalling";
+
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Tells one request from the next. Its length is always the same.

@@ -17,7 +17,7 @@ use crate::{
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// A label with the account's name, on everything that is made for it.
-const ACCOUNT_LABEL: &str = "lockstep.dev/account";
+pub const ACCOUNT_LABEL: &str = "lockstep.dev/account";
 
 pub struct Account {
     /// Of the ServiceAccount, and of each role and binding.

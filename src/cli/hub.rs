@@ -89,6 +89,9 @@ pub async fn installed(hub: &Connection) -> Result<HubConfig> {
     let Some(stored) = stored_config(hub).await? else {
         bail!("Lockstep is not installed on {}: run `lockstep install` first", hub.config.cluster_url);
     };
+    if stored["data"]["id"].is_null() {
+        bail!("the server has not started yet: see `kubectl --namespace {SYSTEM_NAMESPACE} get pods`");
+    }
     HubConfig::from_data(&stored["data"]).map_err(|problem| anyhow!("{SYSTEM_NAMESPACE}/{HUB_CONFIG}: {problem}"))
 }
 

@@ -13,6 +13,7 @@ mod agent;
 mod agent_setup;
 mod app;
 mod args;
+mod ask;
 mod demo;
 mod doctor;
 mod fleet;
@@ -28,6 +29,7 @@ mod log;
 mod reference;
 mod rotate;
 mod serve;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -50,6 +52,8 @@ struct Cli {
 enum Command {
     /// Set a hub up, or bring its installation up to date
     Install(install::Install),
+    /// Take Lockstep off a hub, and leave every copy running
+    Uninstall(uninstall::Uninstall),
     /// Run the webhooks and the controllers
     Serve(serve::Serve),
     /// Add a member, or renew its credential
@@ -80,6 +84,7 @@ pub fn main() -> ExitCode {
     let Cli { hub, command } = Cli::parse();
     let outcome = match command {
         Command::Install(command) => block_on(command.run(&hub)),
+        Command::Uninstall(command) => block_on(command.run(&hub)),
         Command::Serve(command) => block_on(command.run(&hub)),
         Command::Join(command) => block_on(command.run(&hub)),
         Command::Leave(command) => block_on(command.run(&hub)),

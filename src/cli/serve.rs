@@ -59,12 +59,26 @@ pub struct Serve {
     log: LogArgs,
 }
 
+/// Whether `lockstep serve` would take these flags.
+pub fn check_flags(flags: &[String]) -> Result<()> {
+    let command = <Serve as clap::Args>::augment_args(clap::Command::new("serve").no_binary_name(true));
+    let parsed =
+        command.try_get_matches_from(flags).and_then(|it| <Serve as clap::FromArgMatches>::from_arg_matches(&it));
+    let first_line = |error: clap::Error| error.to_string().lines().next().unwrap_or("").replacen("error: ", "", 1);
+    parsed.map_err(|error| anyhow::anyhow!(first_line(error)))?.check()
+}
+
 impl Serve {
-    pub async fn run(self, hub: &HubArgs) -> Result<()> {
+    fn check(&self) -> Result<()> {
         ensure!(
             self.member_timeout <= MAX_MEMBER_TIMEOUT,
             "--member-timeout may be at most {MAX_MEMBER_TIMEOUT:?}: the hub waits only 30s for a webhook"
         );
+        Ok(())
+    }
+
+    pub async fn run(self, hub: &HubArgs) -> Result<()> {
+        self.check()?;
         self.log.start()?;
         let options = server::Options {
             listen: self.listen,

@@ -33,6 +33,7 @@ pub struct Context {
 
 /// Runs every controller until it is dropped. It returns only if one has failed.
 pub async fn run(hub: Arc<Hub>, members: Arc<Members>, registration: Arc<Registration>, helm: Arc<Helm>) {
+    hub.confirm_installation().await;
     let (watches, events) = (Watches::new(hub.clone()), Events::new(hub.client.clone()));
     let context = Arc::new(Context { hub, members, watches, events });
     let mut tasks = JoinSet::new();

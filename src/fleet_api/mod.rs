@@ -29,7 +29,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 
 pub use front_proxy::PeerCertificates;
-pub use registration::register;
+pub use registration::{api_service, register};
 pub use wire::Answer;
 
 use crate::{

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        Resource, SYSTEM_NAMESPACE,
+        Resource, SERVER, SYSTEM_NAMESPACE,
         fleet::{GROUP, VERSION},
         json::{Object, contains},
     },
@@ -14,7 +14,6 @@ use crate::{
     hub::{Hub, Registration},
 };
 
-const SERVICE: &str = "lockstep";
 const ATTEMPTS: usize = 10;
 
 /// The APIService trusts the CAs that the webhooks do. If the API is not `served`, it must go: one that does not answer
@@ -29,14 +28,20 @@ pub async fn register(hub: &Hub, served: bool) -> Result<(), ApiError> {
     }
 }
 
+fn name() -> String {
+    format!("{VERSION}.{GROUP}")
+}
+
+pub fn api_service() -> Call {
+    Call::object(&Resource::of::<APIService>(), None, &name())
+}
+
 async fn try_register(hub: &Hub, served: bool) -> Result<(), ApiError> {
-    let (services, name) = (Resource::of::<APIService>(), format!("{VERSION}.{GROUP}"));
-    let address = Call::object(&services, None, &name);
     // Read before the CAs, so that its version guards against a replica that has seen newer ones.
-    let live = hub.client.find(address.clone()).await?;
+    let live = hub.client.find(api_service()).await?;
     if !served {
         if live.is_some() {
-            hub.client.find(address.delete(json!({}))).await?;
+            hub.client.find(api_service().delete(json!({}))).await?;
         }
         return Ok(());
     }
@@ -47,21 +52,25 @@ async fn try_register(hub: &Hub, served: bool) -> Result<(), ApiError> {
         port = external.parse().unwrap_or(port);
         let spec = json!({"type": "ExternalName", "externalName": host});
         let resource = Resource::of::<Service>();
-        let live = hub.client.find(Call::object(&resource, Some(SYSTEM_NAMESPACE), SERVICE)).await?;
-        ensure(hub, &resource, SERVICE, live, spec).await?;
+        let live = hub.client.find(Call::object(&resource, Some(SYSTEM_NAMESPACE), SERVER)).await?;
+        // One of another type is an administrator's, for a hub that routes to endpoints and so cannot follow a name.
+        if live.as_ref().is_none_or(|live| live["spec"]["type"] == "ExternalName") {
+            ensure(hub, &resource, SERVER, live, spec).await?;
+        }
     }
     let spec = json!({
         "group": GROUP, "version": VERSION, "groupPriorityMinimum": 100, "versionPriority": 10,
-        "service": {"namespace": SYSTEM_NAMESPACE, "name": SERVICE, "port": port},
+        "service": {"namespace": SYSTEM_NAMESPACE, "name": SERVER, "port": port},
         "caBundle": BASE64_STANDARD.encode(trust.pem()),
     });
-    ensure(hub, &services, &name, live, spec).await
+    ensure(hub, &Resource::of::<APIService>(), &name(), live, spec).await
 }
 
 async fn ensure(hub: &Hub, resource: &Resource, name: &str, live: Option<Value>, spec: Value) -> Result<(), ApiError> {
     if live.as_ref().is_some_and(|live| contains(&live["spec"], &spec)) {
         return Ok(());
     }
+    hub.confirm_installation().await;
     // An apply with a version that cannot match only creates.
     let metadata = json!({"name": name, "resourceVersion": live.as_ref().map_or("1", Object::resource_version)});
     let (api_version, kind) = (resource.api_version(), &resource.kind.kind);

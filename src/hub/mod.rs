@@ -6,6 +6,7 @@ mod changes;
 mod events;
 #[cfg(test)]
 mod fuzz;
+mod installation;
 mod keys;
 mod lease;
 mod mirrors;
@@ -23,10 +24,11 @@ mod webhooks;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::api::core::v1::Namespace;
 use tokio::sync::Notify;
 
 pub use events::Events;
+pub use installation::Obstacle;
 pub use keys::{KEYS_SECRET, Keys, Rotation};
 pub use lease::Lease;
 pub use objects::Watched;
@@ -39,7 +41,7 @@ pub use trust::Trust;
 pub use webhooks::{CONFIGURATION, OWN_TIMEOUT, REHEARSAL, Webhook};
 
 use crate::{
-    api::{GroupKind, HUB_CONFIG, HubConfig, HubMode, Resource, SYSTEM_NAMESPACE, json::Object},
+    api::{GroupKind, HubConfig, HubMode, Resource, json::Object},
     client::{Call, Client, Listeners, Task},
     plan::{HubObject, Objects, Rule, Rules, Snapshot, Stamp},
 };
@@ -90,19 +92,11 @@ pub struct Hub {
 impl Hub {
     /// Reads the hub's identity and starts the caches that are always needed.
     pub async fn connect(client: Client) -> anyhow::Result<Arc<Self>> {
-        let stored = client.find(Call::object(&Resource::of::<ConfigMap>(), Some(SYSTEM_NAMESPACE), HUB_CONFIG)).await;
-        let stored = stored
-            .context("cannot read the hub")?
-            .context("Lockstep is not installed on this hub: run `lockstep install`")?;
-        let config = HubConfig::from_data(&stored["data"]).map_err(anyhow::Error::msg)?;
-        let kube_system = client.json(Call::object(&Resource::of::<Namespace>(), None, "kube-system")).await?;
+        let kube_system = client.json(Call::object(&Resource::of::<Namespace>(), None, "kube-system")).await;
+        let kube_system = kube_system.context("cannot read the hub")?;
+        let (config, epoch) = installation::load(&client, kube_system.uid()).await?;
         let keys = Keys::load(&client).await.context("cannot load Lockstep's keys")?;
-        let stamp = Stamp {
-            hub: config.id.clone(),
-            epoch: stored.uid().into(),
-            cluster: kube_system.uid().into(),
-            key: keys.hashing(),
-        };
+        let stamp = Stamp { hub: config.id.clone(), epoch, cluster: kube_system.uid().into(), key: keys.hashing() };
         let (listeners, demand) = (Arc::<Listeners<HubEvent>>::default(), Arc::new(Notify::new()));
         Ok(Arc::new(Self {
             username: client.username().await.context("cannot learn this server's user name")?,
@@ -143,16 +137,6 @@ impl Hub {
         // One kind whose list fails must not keep the server from serving the others.
         let _ = tokio::time::timeout(Duration::from_secs(20), until(|| self.all_filled())).await;
         task
-    }
-
-    /// Returns when Lockstep has been installed anew. All that this process knows of the hub, its epoch first of all,
-    /// is then of one that is gone. A watch would not do: a rebuilt hub's versions start again from the beginning.
-    pub async fn replaced(&self) -> anyhow::Error {
-        let read = Call::object(&Resource::of::<ConfigMap>(), Some(SYSTEM_NAMESPACE), HUB_CONFIG);
-        while !self.client.json(read.clone()).await.is_ok_and(|stored| stored.uid() != self.stamp.epoch) {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-        }
-        anyhow::anyhow!("Lockstep has been installed anew on the hub, so this server must be started again")
     }
 
     pub fn is_dedicated(&self) -> bool {

@@ -167,7 +167,11 @@ impl Registration {
                 json_patch::merge(&mut stored, &wanted);
                 Call::object(resource, None, CONFIGURATION).replace(&stored)
             }
-            None => Call::collection(resource, None).create(&wanted),
+            None => {
+                // An uninstall of which this replica has yet to hear may have removed it.
+                self.hub.confirm_installation().await;
+                Call::collection(resource, None).create(&wanted)
+            }
         };
         self.hub.client.send(write).await.map(drop)
     }

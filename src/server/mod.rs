@@ -123,11 +123,7 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
         tokio::select! { error = parts.lead(&lease, &options.helm) => error, never = confirm => never }
     };
     let life = async {
-        let outcome = tokio::select! {
-            error = work => Err(error),
-            error = hub.replaced() => Err(error),
-            () = stopped() => Ok(()),
-        };
+        let outcome = tokio::select! { error = work => Err(error), () = stopped() => Ok(()) };
         probes.ready.store(false, Ordering::Release);
         let (times, end_watches) = ([options.shutdown_delay, options.shutdown_linger], || _ = parts.closing.send(true));
         let hand_over = async {
@@ -137,7 +133,15 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
         outcome
     };
     // A replica that drains still answers, so it follows rotations to the last.
-    let outcome = tokio::select! { outcome = life => outcome, () = parts.follow_credentials() => Ok(()) };
+    let outcome = tokio::select! {
+        outcome = life => outcome,
+        () = parts.follow_credentials() => Ok(()),
+        // There is no draining then: whatever this replica went on writing, it would put back.
+        obstacle = hub.installation_ended() => {
+            let _ = lease.release().await.inspect_err(|error| tracing::warn!(%error, "cannot hand the lease over"));
+            Err(obstacle.into())
+        }
+    };
     if let Err(error) = presence.withdraw().await {
         tracing::warn!(%error, "cannot tell the other replicas that this one has stopped");
     }

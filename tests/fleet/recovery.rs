@@ -133,8 +133,13 @@ fn a_hub_rebuilt_empty_removes_nothing_and_takes_its_copies_over_in_place_when_r
     }
 
     // A server that outlives its installation would act under the old epoch.
-    fleet.hub.within("lockstep-system").delete(CONFIG_MAP, "lockstep-hub");
+    let server = rustix::process::Pid::from_raw(fleet.server.pid().unwrap().cast_signed()).unwrap();
+    rustix::process::kill_process(server, rustix::process::Signal::STOP).unwrap();
+    let system = fleet.hub.within("lockstep-system");
+    system.kubectl("annotate configmap/lockstep-hub lockstep.dev/uninstalling=true").ok();
+    system.delete(CONFIG_MAP, "lockstep-hub");
     fleet.hub.lockstep(&install).ok();
+    rustix::process::kill_process(server, rustix::process::Signal::CONT).unwrap();
     eventually("the server ends", || {
         fleet.log().contains("installed anew") && fleet.server.probes.read("/healthz").is_err()
     });

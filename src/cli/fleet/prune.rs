@@ -1,7 +1,5 @@
 //! `lockstep prune`.
 
-use std::io::IsTerminal;
-
 use anyhow::{Result, ensure};
 
 use super::{
@@ -38,13 +36,7 @@ impl Prune {
             return Ok(());
         }
         if !self.yes {
-            eprint!("Remove these orphans ({count}), with any data in them? [y/N] ");
-            let mut answer = String::new();
-            std::io::stdin().read_line(&mut answer)?;
-            if !std::io::stdin().is_terminal() {
-                eprintln!();
-            }
-            let agreed = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
+            let agreed = crate::cli::ask::agrees(&format!("Remove these orphans ({count}), with any data in them?"))?;
             ensure!(agreed, "nothing was removed: answer y, or pass --yes");
         }
         let done: PruneStatus = output::waiting("Removing", fleet.ask(Family::Prune, scope, &spec)).await?;

@@ -11,7 +11,7 @@ fn installing_again_keeps_the_id_the_epoch_and_every_setting_that_is_not_given()
     let fleet = private(0).bare().start();
     let hub = fleet.hub.within("lockstep-system");
     fleet.join(&hub, &[]).fails(&["not installed", "lockstep install"]);
-    hub.lockstep(&["install"]).fails(&["--external"]);
+    hub.lockstep(&["install"]).fails(&["--image", "--external"]);
     hub.lockstep(&["install", "--external", "localhost"]).fails(&["HOST:PORT"]);
     hub.lockstep(&["install", "--external", "localhost:1", "--hub-id", "a/b"]).fails(&["label value"]);
     assert!(!hub.has(NAMESPACE, "lockstep-system"));
