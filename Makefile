@@ -2,7 +2,7 @@
 TEST_THREADS ?= 8
 LOCKSTEP = cargo run --locked --quiet --
 
-.PHONY: demo demo-down test chaos generate lint
+.PHONY: demo demo-down test chaos bench generate lint
 
 ## Start a hub and three members, and show Lockstep at work. The fleet keeps running.
 demo:
@@ -32,3 +32,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	$(LOCKSTEP) generate --check
+
+## The release build on real API servers, against the floor. `make bench ONLY=speed` runs one part.
+bench:
+	cargo bench --locked --bench fleet -- $(ONLY)

@@ -9,6 +9,7 @@ mod error;
 #[cfg(test)]
 mod fuzz;
 mod informer;
+mod limits;
 mod stream;
 mod task;
 mod token;
@@ -20,5 +21,6 @@ pub use connect::{Client, Lane, crypto_provider, inline_config};
 pub use discovery::{Catalog, Served};
 pub use error::ApiError;
 pub use informer::Source;
+pub use limits::allow_many_connections;
 pub use task::{Backoff, Listeners, Subscription, Task};
 pub use token::{MIN_LIFETIME, RENEWAL_PAUSE, Token, own_account};

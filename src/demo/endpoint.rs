@@ -48,12 +48,18 @@ impl Endpoint {
         body: Vec<u8>,
     ) -> Result<http::Response<String>> {
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
-        let request = request.header("user-agent", "demo").body(body.into())?;
+        let answer = runtime().block_on(self.ask(request.body(body)?))?;
+        Ok(answer.map(|body| String::from_utf8_lossy(&body).into_owned()))
+    }
+
+    /// Like [`Endpoint::exchange`], for several requests at once on [`runtime`].
+    pub async fn ask(&self, mut request: http::Request<Vec<u8>>) -> Result<http::Response<bytes::Bytes>> {
+        request.headers_mut().insert(http::header::USER_AGENT, http::HeaderValue::from_static("demo"));
         let exchange = async {
-            let (head, body) = self.0.raw(request, Lane::Request).await?.into_parts();
-            Ok(http::Response::from_parts(head, String::from_utf8_lossy(&body.collect_bytes().await?).into_owned()))
+            let (head, body) = self.0.raw(request.map(Into::into), Lane::Request).await?.into_parts();
+            Ok(http::Response::from_parts(head, body.collect_bytes().await?))
         };
-        runtime().block_on(async { tokio::time::timeout(TIMEOUT, exchange).await.context("no answer")? })
+        tokio::time::timeout(TIMEOUT, exchange).await.context("no answer")?
     }
 
     /// The body of a GET that answers 200.

@@ -28,7 +28,10 @@ pub use port::Port;
 pub use server::Server;
 pub use site::Site;
 
-pub use crate::api::json::Object;
+pub use crate::{
+    api::json::Object,
+    client::{allow_many_connections, crypto_provider},
+};
 
 /// Runs the connections and simulators behind the synchronous interface.
 pub fn runtime() -> &'static tokio::runtime::Runtime {
