@@ -16,21 +16,23 @@ use crate::{
 pub(super) type Answer = Result<(Target, Staged), Failure>;
 
 impl Admission {
-    /// The answers, in the order of the intent's deliveries. There are none unless it consults members.
+    /// The answers, in the order of the intent's deliveries. There are none unless it consults members. A `lone` write
+    /// is only prepared.
     pub(super) async fn dry_runs(
         &self,
         snapshot: Snapshot<'_>,
         intent: &Intent,
         creating: bool,
         dry_run: bool,
+        lone: bool,
     ) -> Vec<Answer> {
         let ask = async |delivery: &Delivery| {
             let target = Target::reach(&self.hub, &self.members, &delivery.member).await?;
             let foundations = |key: &ObjectKey| snapshot.foundation(key, &delivery.member);
             let check = async {
                 let change = delivery.change(&intent.plan, creating, dry_run, &foundations);
-                let (staged, lacking) =
-                    futures::join!(target.check(change), target.lacking_classes(&delivery.manifest));
+                let staged = async { if lone { target.glance(change).await } else { target.check(change).await } };
+                let (staged, lacking) = futures::join!(staged, target.lacking_classes(&delivery.manifest));
                 let lacks = |class| {
                     format!("member {} lacks {class}, which {} names", delivery.member, delivery.manifest.key())
                 };

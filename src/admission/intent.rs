@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{MemberName, Mode, ObjectKey, json::Object, marks},
+    api::{MemberName, Mode, ObjectKey, Unreachable},
     deliver::{Change, Foundations},
     plan::{Manifest, Plan},
 };
@@ -52,12 +52,17 @@ impl Intent {
             && self.failures.is_empty()
     }
 
+    /// Whether admission has just one copy to write. Under `Deny`, a write that went unanswered might have been made.
+    pub fn is_lone(&self) -> bool {
+        self.deliveries.len() == 1 && self.plan.mode == Mode::Synchronous && self.plan.unreachable == Unreachable::Warn
+    }
+
     /// Whether the dry runs of one stand for the other's.
     pub fn asks_like(&self, other: &Self) -> bool {
         let essence = |delivery: &Delivery| {
             (delivery.member.clone(), delivery.manifest.hash.clone(), delivery.manifest.terms.existing)
         };
-        (self.consults(), self.plan.mode) == (other.consults(), other.plan.mode)
+        (self.consults(), self.is_lone(), self.plan.mode) == (other.consults(), other.is_lone(), other.plan.mode)
             && self.deliveries.iter().map(essence).eq(other.deliveries.iter().map(essence))
     }
 }
@@ -75,15 +80,10 @@ impl Delivery {
         dry_run: bool,
         foundations: &'a Foundations<'a>,
     ) -> Change<'a> {
-        let earlier = self.before.as_ref().unwrap_or(&self.manifest);
         Change {
-            manifest: &self.manifest,
-            follows: self.before.as_ref().map_or(marks::FOLLOWS_NOTHING, |before| &before.hash),
-            replicas_before: earlier.knowledge.replicas_of(&earlier.body),
-            brings_account: plan.attaches || self.manifest.body.text("/spec/serviceAccountName") == "default",
             creating,
-            foundations,
             dry_run,
+            ..Change::between(self.before.as_deref(), &self.manifest, plan.attaches, foundations)
         }
     }
 }

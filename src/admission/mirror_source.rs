@@ -66,7 +66,7 @@ impl Admission {
         let concerned = |rules: &Rules| -> Vec<Arc<MirrorRule>> {
             rules.mirrors().filter(|mirror| !mirror.deleting && mirror.sources.contains(&key)).cloned().collect()
         };
-        let rules = match self.hub.current_rules().await {
+        let rules = match self.hub.rules_as_of(review.arrived).await {
             Err(_) if concerned(&self.hub.rules()).is_empty() => return Ok(None),
             rules => rules?,
         };
@@ -180,16 +180,15 @@ impl Write<'_> {
         let manifest = after.manifest(&place.key).map_err(Failure::Refused)?;
         let earlier = before.manifest(&place.key).ok().filter(|_| before.want(place) == Want::Copy);
         let foundations = |key: &ObjectKey| snapshot.foundation(key, place.site.member()?);
-        let change = Change {
-            manifest: &manifest,
-            follows: earlier.as_ref().map_or(marks::FOLLOWS_NOTHING, |earlier| &earlier.hash),
-            creating: earlier.is_none(),
-            replicas_before: None,
-            brings_account: false,
-            foundations: &foundations,
-            dry_run,
+        let change = Change { dry_run, ..Change::between(earlier.as_ref(), &manifest, false, &foundations) };
+        // No destination's answer bears on another's, so each is a lone write.
+        let first = async {
+            match dry_run {
+                true => target.check(change).await,
+                false => target.venture(change, target.glance(change).await?).await,
+            }
         };
-        let mut staged = match target.in_time(target.check(change)).await {
+        let mut staged = match target.in_time(first).await {
             // Admission never removes a copy, not even to make it anew.
             Err(Failure::Refused(why)) => {
                 let live = target.in_time(target.read_for(&manifest)).await?;
@@ -203,7 +202,7 @@ impl Write<'_> {
             staged => staged?,
         };
         let warnings = std::mem::take(&mut staged.warnings);
-        match (staged.writable, dry_run) {
+        match (staged.is_writable(), dry_run) {
             (true, false) => target.in_time(target.commit(change, staged)).await?,
             (false, false) if warnings.is_empty() => {
                 return Err(Failure::Later("the write could not be undone".into()));

@@ -16,6 +16,7 @@ mod rehearsal;
 mod request;
 mod review;
 mod rights;
+mod supplies;
 mod trial;
 mod validate;
 

@@ -22,7 +22,7 @@ const MEMORY: Duration = Duration::from_secs(5);
 pub(super) struct Recent(Mutex<VecDeque<(Instant, HubObject, BTreeSet<ObjectKey>)>>);
 
 impl Recent {
-    pub fn note(&self, object: &HubObject, attachments: &[Attachments]) {
+    pub fn note<'a>(&self, object: &HubObject, attachments: impl Iterator<Item = &'a Attachments>) {
         let keys = |each: &Attachments| {
             each.manifests
                 .iter()
@@ -31,7 +31,7 @@ impl Recent {
                 .cloned()
                 .collect::<Vec<_>>()
         };
-        let needs: BTreeSet<ObjectKey> = attachments.iter().flat_map(keys).collect();
+        let needs: BTreeSet<ObjectKey> = attachments.flat_map(keys).collect();
         let mut recent = self.0.lock();
         while recent.pop_front_if(|(admitted, ..)| admitted.elapsed() > MEMORY).is_some() {}
         if !needs.is_empty() {

@@ -20,6 +20,10 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 impl Admission {
     /// An error says why the hub may not store the change. It never quotes a Secret.
     pub(super) async fn rehearse(&self, request: &Request<'_>) -> Result<(), String> {
+        request.review.rehearsal.get_or_init(|| self.ask_hub(request)).await.clone()
+    }
+
+    async fn ask_hub(&self, request: &Request<'_>) -> Result<(), String> {
         let (review, client) = (request.review, &self.hub.client);
         let resource = &request.resource;
         let namespace = review.object.namespace();

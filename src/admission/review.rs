@@ -3,6 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
     api::{GroupKind, ObjectKey, text},
@@ -58,6 +59,11 @@ pub struct Review {
     pub(super) dry_run: bool,
     #[serde(default)]
     pub(super) options: Value,
+    #[serde(skip, default = "Instant::now")]
+    pub(super) arrived: Instant,
+    /// The hub is asked once, however many parts of admission want its answer.
+    #[serde(skip)]
+    pub(super) rehearsal: OnceCell<Result<(), String>>,
 }
 
 /// It never quotes the body, which may hold a Secret.

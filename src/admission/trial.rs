@@ -59,7 +59,7 @@ impl Admission {
         }
         let tries: Vec<_> = intents
             .iter()
-            .map(async |intent| (intent, self.dry_runs(after, intent, false, review.dry_run).await))
+            .map(async |intent| (intent, self.dry_runs(after, intent, false, review.dry_run, false).await))
             .collect();
         let tried: Vec<_> = stream::iter(tries)
             .buffer_unordered(AT_ONCE)

@@ -1,24 +1,22 @@
 //! The write path: plan, dry runs beside the rehearsal, writes, verdict.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 
 use super::{
     Admission, Review, Verdict,
     answers::{Answer, deferred},
     intent::{Delivery, Intent},
     request::Request,
+    supplies::Supplies,
 };
 use crate::{
     api::{CopyState, Mode, ObjectKey, json::Object, marks},
     client::ApiError,
     deliver::Failure,
-    plan::{Attachments, HubObject, Overlay, Rules, Snapshot},
+    plan::{HubObject, Overlay, Rules, Snapshot},
 };
-
-/// How many rounds of fresh reads may follow a chain of dependencies that the cache lacks.
-const READ_ROUNDS: usize = 8;
 
 /// A request, planned under one set of rules.
 struct Planned {
@@ -32,6 +30,17 @@ impl Planned {
     fn writes(&self, review: &Review) -> bool {
         self.intent.consults() && self.intent.plan.mode == Mode::Synchronous && !review.dry_run
     }
+
+    fn writes_alone(&self, review: &Review) -> bool {
+        self.writes(review) && self.intent.is_lone()
+    }
+}
+
+/// What must be known before a write.
+struct Asked {
+    answers: Vec<Answer>,
+    rehearsal: Result<(), String>,
+    supplies: Result<Vec<Supplies>, ApiError>,
 }
 
 impl Admission {
@@ -53,7 +62,8 @@ impl Admission {
 
         // The cached rules are almost always current, so work starts from them while that is being checked.
         let mut planned = self.plan(&request, self.hub.rules(), &overlay);
-        let (current, mut asked) = futures::join!(self.hub.current_rules(), self.ask(&request, &planned, &overlay));
+        let (current, mut asked) =
+            futures::join!(self.hub.rules_as_of(review.arrived), self.ask(&request, &planned, &overlay));
         let current = match current {
             Err(_) if planned.intent.plan.copies.is_empty() => return Ok(Verdict::default()),
             current => current?,
@@ -61,22 +71,21 @@ impl Admission {
         if !Arc::ptr_eq(&current, &planned.rules) {
             let first = std::mem::replace(&mut planned, self.plan(&request, current, &overlay));
             if first.intent.asks_like(&planned.intent) {
-                asked.2 = self.resolve(&planned, &overlay).await;
+                asked.supplies = self.supplies(&planned.rules, &planned.intent, &overlay).await;
             } else {
                 asked = self.ask(&request, &planned, &overlay).await;
             }
         }
-        let (answers, rehearsal, attachments) = asked;
+        if planned.writes_alone(review) {
+            self.settle_lone(&planned, &overlay, &mut asked).await;
+        }
+        let Asked { answers, rehearsal, supplies } = asked;
         let Planned { object, intent, .. } = &planned;
         // The hub may have stopped serving this version too, an instant ago.
         if answers.iter().any(|answer| matches!(answer, Err(Failure::KindNotServed))) {
             self.hub.refresh_catalog().await?;
         }
-        if self
-            .hub
-            .served(&planned.rules, &object.key.kind)
-            .is_some_and(|served| served.resource.version != object.resource.version)
-        {
+        if !self.is_current_version(&planned) {
             let concerned = !intent.deliveries.is_empty();
             return if concerned {
                 Err(ApiError::Transport("the version of its kind is changing".into()))
@@ -97,16 +106,16 @@ impl Admission {
                 object.key
             )));
         }
-        let attachments = attachments?;
-        verdict.warnings.extend(attachments.iter().flat_map(|attachments| unmet(object, attachments)));
+        let supplies = supplies?;
+        verdict.warnings.extend(supplies.iter().flat_map(|supplies| supplies.unmet(&object.key)));
         if !review.dry_run {
-            self.recent.note(object, &attachments);
+            self.recent.note(object, supplies.iter().map(|supplies| &supplies.attachments));
         }
         if intent.plan.mode == Mode::Synchronous {
             let snapshot = self.hub.snapshot(&planned.rules, &overlay);
-            let each = intent.deliveries.iter().zip(answers).zip(&attachments);
-            let writes = each.map(|((delivery, answer), attachments)| {
-                write(snapshot, &planned, delivery, answer, attachments, review.dry_run)
+            let each = intent.deliveries.iter().zip(answers).zip(supplies);
+            let writes = each.map(|((delivery, answer), supplies)| {
+                write(snapshot, &planned, delivery, answer, supplies, review.dry_run)
             });
             verdict.warnings.extend(join_all(writes).await.into_iter().flatten());
         }
@@ -122,47 +131,44 @@ impl Admission {
         Planned { creating: old.is_none(), object, intent, rules }
     }
 
-    /// Everything that must be known before a write, at once.
-    async fn ask(
-        &self,
-        request: &Request<'_>,
-        planned: &Planned,
-        overlay: &Overlay<'_>,
-    ) -> (Vec<Answer>, Result<(), String>, Result<Vec<Attachments>, ApiError>) {
+    /// Asks everyone at once.
+    async fn ask(&self, request: &Request<'_>, planned: &Planned, overlay: &Overlay<'_>) -> Asked {
         let review = request.review;
-        futures::join!(
-            self.dry_runs(
-                self.hub.snapshot(&planned.rules, overlay),
-                &planned.intent,
-                planned.creating,
-                review.dry_run
-            ),
+        let (Planned { rules, intent, creating, .. }, lone) = (planned, planned.writes_alone(review));
+        let (answers, rehearsal, supplies) = futures::join!(
+            self.dry_runs(self.hub.snapshot(rules, overlay), intent, *creating, review.dry_run, lone),
             async { if planned.writes(review) { self.rehearse(request).await } else { Ok(()) } },
-            self.resolve(planned, overlay),
-        )
+            self.supplies(rules, intent, overlay),
+        );
+        Asked { answers, rehearsal, supplies }
     }
 
-    /// Each delivery's dependencies. What the cache lacks is read from the hub.
-    async fn resolve(&self, planned: &Planned, overlay: &Overlay<'_>) -> Result<Vec<Attachments>, ApiError> {
-        let Planned { rules, intent, .. } = planned;
-        let mut fresh = Overlay::new(overlay);
-        let mut rounds = 0..READ_ROUNDS;
-        loop {
-            let snapshot = self.hub.snapshot(rules, &fresh);
-            let of = |delivery: &Delivery| match intent.plan.attaches && intent.consults() {
-                true => snapshot.attachments(&delivery.manifest, &delivery.member),
-                false => Attachments::default(),
+    /// Whether the hub serves the object's kind at the version that was planned.
+    fn is_current_version(&self, Planned { rules, object, .. }: &Planned) -> bool {
+        let served = self.hub.served(rules, &object.key.kind);
+        served.is_none_or(|served| served.resource.version == object.resource.version)
+    }
+
+    /// Has the only member answer: to the write itself, unless something else could still stop it or goes before it.
+    async fn settle_lone(&self, planned: &Planned, overlay: &Overlay<'_>, asked: &mut Asked) {
+        let (Some(answer), [delivery]) = (asked.answers.pop(), &planned.intent.deliveries[..]) else { return };
+        let claims = answer.as_ref().is_ok_and(|(_, staged)| delivery.needs_more_than(&staged.needs));
+        let first = |each: &Supplies| each.shortfall.as_ref().is_ok_and(|shortfall| !shortfall.needs_writes(claims));
+        let clear = asked.rehearsal.is_ok()
+            && asked.supplies.as_ref().is_ok_and(|supplies| supplies.iter().all(first))
+            && self.is_current_version(planned);
+        let snapshot = self.hub.snapshot(&planned.rules, overlay);
+        let foundations = |key: &ObjectKey| snapshot.foundation(key, &delivery.member);
+        let change = delivery.change(&planned.intent.plan, planned.creating, false, &foundations);
+        let settled = async {
+            let (target, staged) = answer?;
+            let staged = match clear {
+                true => target.in_time(target.venture(change, staged)).await?,
+                false => target.in_time(target.ask_after_all(change, staged)).await?,
             };
-            let all: Vec<Attachments> = intent.deliveries.iter().map(of).collect();
-            let unread = |key: &&ObjectKey| !fresh.is_fresh(key) && self.hub.served(rules, &key.kind).is_some();
-            let unread: BTreeSet<ObjectKey> =
-                all.iter().flat_map(|each| &each.missing).map(|need| &need.key).filter(unread).cloned().collect();
-            if unread.is_empty() || rounds.next().is_none() {
-                return Ok(all);
-            }
-            let found = try_join_all(unread.iter().map(|key| self.hub.read(rules, key))).await?;
-            unread.into_iter().zip(found).for_each(|(key, object)| fresh.put(key, object));
-        }
+            Ok((target, staged))
+        };
+        asked.answers.push(settled.await);
     }
 
     /// What can be said without asking a member.
@@ -193,28 +199,23 @@ impl Admission {
     }
 }
 
-fn unmet(object: &HubObject, attachments: &Attachments) -> Vec<String> {
-    let missing = attachments.missing.iter().filter(|need| !need.optional);
-    let missing = missing.map(|need| {
-        format!("{} needs {}, which is not on the hub; it is attached when it appears", object.key, need.key)
-    });
-    missing.chain(attachments.failures.iter().cloned()).collect()
-}
-
 /// Dependencies first, then the object. Returns warnings. In a dry run, only the dependencies are left to ask about.
 async fn write(
     snapshot: Snapshot<'_>,
     planned: &Planned,
     delivery: &Delivery,
     answer: Answer,
-    attachments: &Attachments,
+    supplies: Supplies,
     dry_run: bool,
 ) -> Vec<String> {
-    let Some((target, staged)) = answer.ok().filter(|(_, staged)| staged.writable) else { return Vec::new() };
+    let Some((target, staged)) = answer.ok().filter(|(_, staged)| staged.is_writable()) else { return Vec::new() };
     let foundations = |key: &ObjectKey| snapshot.foundation(key, &delivery.member);
     let writes = async {
-        let claim = delivery.needs_more_than(&staged.needs);
-        let warnings = target.attach(attachments, Some(marks::FOLLOWS_NOTHING), claim, dry_run, &foundations).await;
+        let mut shortfall = supplies.shortfall?;
+        if !dry_run && delivery.needs_more_than(&staged.needs) {
+            target.claim(&mut shortfall).await;
+        }
+        let warnings = target.attach(shortfall, Some(marks::FOLLOWS_NOTHING), dry_run, &foundations).await;
         if !dry_run {
             target.commit(delivery.change(&planned.intent.plan, planned.creating, false, &foundations), staged).await?;
         }

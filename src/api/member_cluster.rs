@@ -103,7 +103,7 @@ pub struct MemberClusterStatus {
     /// The member's Kubernetes version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// When the member last answered, to within a minute.
+    /// When the member last answered: to within a minute, or 0.3 s for each member of a larger fleet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub last_heartbeat_time: Option<String>,

@@ -11,6 +11,8 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
+/// In a large fleet heartbeats are further apart, so that the hub takes one in this time.
+const HEARTBEAT_SPACING: Duration = Duration::from_millis(300);
 /// Resources are accepted one by one, and this gathers them into one write.
 const GATHER: Duration = Duration::from_millis(200);
 
@@ -36,7 +38,8 @@ pub(super) async fn run(context: Arc<Context>) {
 async fn report(context: &Context, name: MemberName) -> Option<Duration> {
     let rule = context.hub.rule(&RuleId { kind: RuleKind::MemberCluster, namespace: None, name: name.to_string() })?;
     let mut status: MemberClusterStatus = parse(&rule.status).unwrap_or_default();
-    let mut next = HEARTBEAT;
+    let heartbeat = HEARTBEAT.max(HEARTBEAT_SPACING.mul_f64(context.hub.rules().members.len() as f64));
+    let mut next = heartbeat;
     match context.members.get(&name)?.link() {
         Link::Connecting => return None,
         Link::Down { reason, message } => {
@@ -68,7 +71,7 @@ async fn report(context: &Context, name: MemberName) -> Option<Duration> {
             status.version = Some(contact.version.clone());
             let last = status.last_heartbeat_time.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
             match last
-                .and_then(|last| HEARTBEAT.checked_sub(jiff::Timestamp::now().duration_since(last).unsigned_abs()))
+                .and_then(|last| heartbeat.checked_sub(jiff::Timestamp::now().duration_since(last).unsigned_abs()))
             {
                 Some(left) => next = left,
                 None => status.last_heartbeat_time = Some(text::now()),

@@ -1,6 +1,7 @@
 //! What only the leader does.
 
 mod app;
+mod bustle;
 mod lanes;
 mod member_status;
 mod mirror;
@@ -29,13 +30,14 @@ pub struct Context {
     pub members: Arc<Members>,
     pub watches: Arc<Watches>,
     pub events: Events,
+    bustle: Arc<bustle::Bustle>,
 }
 
 /// Runs every controller until it is dropped. It returns only if one has failed.
 pub async fn run(hub: Arc<Hub>, members: Arc<Members>, registration: Arc<Registration>, helm: Arc<Helm>) {
     hub.confirm_installation().await;
     let (watches, events) = (Watches::new(hub.clone()), Events::new(hub.client.clone()));
-    let context = Arc::new(Context { hub, members, watches, events });
+    let context = Arc::new(Context { hub, members, watches, events, bustle: Arc::default() });
     let mut tasks = JoinSet::new();
     tasks.spawn(propagation::run(context.clone()));
     tasks.spawn(mirror::run(context.clone()));

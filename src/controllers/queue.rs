@@ -12,88 +12,118 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
 use tokio::{sync::Notify, time::Instant};
 
+use super::bustle::Bustle;
 use crate::metrics::{Front, METRICS};
 
-/// Work on one key never overlaps. Keys that an event named go before those of a resync.
+/// While people write, a queue that makes way for them starts one key of a resync in this time.
+const POLITE_PACE: Duration = Duration::from_millis(50);
+
+/// Why a key is queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Something happened to this very key.
+    Event,
+    /// It is one of many, and is taken up when no event is due.
+    Resync,
+}
+
+const CAUSES: [Cause; 2] = [Cause::Event, Cause::Resync];
+
+/// Work on one key never overlaps. A resync leaves a quarter of the width free for events.
 pub struct Queue<K> {
     state: Mutex<State<K>>,
     stirred: Notify,
+    bustle: Option<Arc<Bustle>>,
     depth: Gauge,
     waits: Histogram,
     front: Arc<Front>,
 }
 
 struct State<K> {
+    /// By cause.
+    waiting: [Timetable<K>; 2],
+    /// The keys at work: why, and for each cause the time at which the key is wanted again.
+    active: HashMap<K, (Cause, [Option<Instant>; 2])>,
+    counted: i64,
+}
+
+struct Timetable<K> {
     due: HashMap<K, Instant>,
     by_time: BTreeSet<(Instant, K)>,
-    backlog: BTreeSet<K>,
-    /// The keys at work, each with the time at which it is wanted again.
-    active: HashMap<K, Option<Instant>>,
-    counted: i64,
 }
 
 impl<K: Clone + Ord + Hash> Queue<K> {
     pub fn new(name: &'static str) -> Self {
-        let state = State {
-            due: HashMap::new(),
-            by_time: BTreeSet::new(),
-            backlog: BTreeSet::new(),
-            active: HashMap::new(),
-            counted: 0,
-        };
+        let waiting = CAUSES.map(|_| Timetable { due: HashMap::new(), by_time: BTreeSet::new() });
         Self {
-            state: Mutex::new(state),
+            state: Mutex::new(State { waiting, active: HashMap::new(), counted: 0 }),
             stirred: Notify::new(),
-            depth: METRICS.queue_depth.get_or_create(&[("queue", name)]).clone(),
+            bustle: None,
             front: METRICS.front(name),
+            depth: METRICS.queue_depth.get_or_create(&[("queue", name)]).clone(),
             waits: METRICS.queue_seconds.get_or_create(&[("queue", name)]).clone(),
         }
+    }
+
+    /// For work that loads API servers: a resync slows down while people write.
+    pub fn making_way_for(mut self, bustle: &Arc<Bustle>) -> Self {
+        self.bustle = Some(bustle.clone());
+        self
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State<K>) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        let count = (state.due.len() + state.backlog.len()) as i64;
+        let count = state.waiting.iter().map(|table| table.due.len() as i64).sum();
         self.depth.inc_by(count - std::mem::replace(&mut state.counted, count));
-        *self.front.lock() = state.by_time.first().map(|(time, _)| *time);
+        *self.front.lock() = state.waiting[Cause::Event as usize].by_time.first().map(|(time, _)| *time);
         result
     }
 
-    /// Of several times for one key, the earliest stands.
     pub fn add(&self, key: K, delay: Duration) {
-        self.change(|state| state.schedule(key, Instant::now() + delay));
+        self.add_for(Cause::Event, [key], delay);
+    }
+
+    pub fn resync(&self, keys: impl IntoIterator<Item = K>) {
+        self.add_for(Cause::Resync, Vec::from_iter(keys), Duration::ZERO);
+    }
+
+    /// Of several times for one key, the earliest stands.
+    pub fn add_for(&self, cause: Cause, keys: impl IntoIterator<Item = K>, delay: Duration) {
+        let time = Instant::now() + delay;
+        self.change(|state| keys.into_iter().for_each(|key| state.schedule(cause, key, time)));
         self.stirred.notify_one();
     }
 
-    /// Adds keys that are taken up when nothing else is due.
-    pub fn resync(&self, keys: impl IntoIterator<Item = K>) {
-        let keys: Vec<K> = keys.into_iter().collect();
-        self.change(|state| state.backlog.extend(keys));
-        self.stirred.notify_one();
+    /// Why a key is at work, so that the work which follows from it can be queued alike.
+    pub fn cause(&self, key: &K) -> Cause {
+        self.state.lock().active.get(key).map_or(Cause::Event, |(cause, _)| *cause)
     }
 
     /// Works on up to `width` keys at a time, without end. `work` says when it wants its key again, if ever.
     pub async fn run<F: Future<Output = Option<Duration>>>(&self, width: usize, work: impl Fn(K) -> F) {
         let mut running = FuturesUnordered::new();
+        let mut resync_from = Instant::now();
         loop {
-            while running.len() < width
-                && let Some((key, waited)) = self.change(State::take)
-            {
-                self.waits.observe(waited.as_secs_f64());
+            let now = Instant::now();
+            let next = self.state.lock().next(width, resync_from, now);
+            if let Some((_, cause)) = next.filter(|(time, _)| *time <= now) {
+                let Some((key, due)) = self.change(|state| state.take(cause)) else { continue };
+                if cause == Cause::Resync && self.bustle.as_ref().is_some_and(|bustle| bustle.goes_on()) {
+                    resync_from = now + POLITE_PACE;
+                }
+                self.waits.observe((now - due).as_secs_f64());
                 let job = work(key.clone());
                 running.push(async move { (key, job.await) });
+                continue;
             }
-            let next = self.state.lock().by_time.first().map(|(time, _)| *time).filter(|_| running.len() < width);
             tokio::select! {
                 Some((key, again)) = running.next() => {
-                    self.change(|state| {
-                        let wanted = state.active.remove(&key).flatten().into_iter().chain(again.map(|delay| Instant::now() + delay));
-                        wanted.min().inspect(|time| state.schedule(key, *time));
-                    });
+                    self.change(|state| state.finish(key, again));
                     // Work that never waits must not keep this thread from answering reviews.
                     tokio::task::yield_now().await;
                 }
-                () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+                () = tokio::time::sleep_until(next.map_or(now, |(time, _)| time)), if next.is_some() => {}
                 () = self.stirred.notified() => {}
             }
         }
@@ -107,35 +137,54 @@ impl<K> Drop for Queue<K> {
 }
 
 impl<K: Clone + Ord + Hash> State<K> {
-    fn schedule(&mut self, key: K, time: Instant) {
-        if let Some(again) = self.active.get_mut(&key) {
+    fn schedule(&mut self, cause: Cause, key: K, time: Instant) {
+        let table = &mut self.waiting[cause as usize];
+        if let Some((_, again)) = self.active.get_mut(&key) {
+            let again = &mut again[cause as usize];
             *again = Some(again.map_or(time, |again| again.min(time)));
-        } else if self.due.get(&key).is_none_or(|due| time < *due) {
-            self.unschedule(&key);
-            self.due.insert(key.clone(), time);
-            self.by_time.insert((time, key));
+        } else if table.due.get(&key).is_none_or(|due| time < *due) {
+            table.remove(&key);
+            table.due.insert(key.clone(), time);
+            table.by_time.insert((time, key));
         }
     }
 
-    fn unschedule(&mut self, key: &K) {
+    /// When the next key can start, and for which cause.
+    fn next(&self, width: usize, resync_from: Instant, now: Instant) -> Option<(Instant, Cause)> {
+        let startable = |cause| {
+            let (room, from) = if cause == Cause::Event { (width, now) } else { (width - width / 4, resync_from) };
+            let (time, _) = self.waiting[cause as usize].by_time.first().filter(|_| self.active.len() < room)?;
+            Some((now.max(from).max(*time), cause))
+        };
+        CAUSES.into_iter().filter_map(startable).min_by_key(|(time, _)| *time)
+    }
+
+    /// The work sees all that has happened so far, so it stands for the key's every entry.
+    fn take(&mut self, cause: Cause) -> Option<(K, Instant)> {
+        let (due, key) = self.waiting[cause as usize].by_time.first()?.clone();
+        let named = self.waiting[Cause::Event as usize].due.contains_key(&key);
+        self.waiting.iter_mut().for_each(|table| table.remove(&key));
+        self.active.insert(key.clone(), (if named { Cause::Event } else { cause }, [None; 2]));
+        Some((key, due))
+    }
+
+    fn finish(&mut self, key: K, again: Option<Duration>) {
+        let Some((cause, wanted)) = self.active.remove(&key) else { return };
+        let asked = CAUSES.into_iter().zip(wanted).filter_map(|(cause, time)| Some((cause, time?)));
+        for (cause, time) in asked.chain(again.map(|delay| (cause, Instant::now() + delay))) {
+            self.schedule(cause, key.clone(), time);
+        }
+    }
+}
+
+impl<K: Ord + Hash> Timetable<K> {
+    fn remove(&mut self, key: &K) {
         if let Some((key, time)) = self.due.remove_entry(key) {
             self.by_time.remove(&(time, key));
         }
-    }
-
-    fn take(&mut self) -> Option<(K, Duration)> {
-        let now = Instant::now();
-        loop {
-            let due = self.by_time.first().filter(|(time, _)| *time <= now).cloned();
-            let (time, key) = due.or_else(|| Some((now, self.backlog.pop_first()?)))?;
-            if self.active.contains_key(&key) {
-                self.schedule(key, now);
-                continue;
-            }
-            self.unschedule(&key);
-            self.backlog.remove(&key);
-            self.active.insert(key.clone(), None);
-            return Some((key, now - time));
+        // A resync of many keys leaves no large table behind.
+        if self.due.is_empty() {
+            self.due.shrink_to(16);
         }
     }
 }
@@ -143,6 +192,8 @@ impl<K: Clone + Ord + Hash> State<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
 
     #[tokio::test(start_paused = true)]
     async fn events_go_before_a_resync_and_a_key_added_at_work_runs_once_more() {
@@ -158,8 +209,35 @@ mod tests {
             done.lock().push(key);
             None
         };
-        tokio::time::timeout(Duration::from_secs(60), queue.run(1, work)).await.unwrap_err();
+        tokio::time::timeout(MINUTE, queue.run(1, work)).await.unwrap_err();
         assert_eq!(*done.lock(), ["z", "a", "b", "z"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resync_that_hangs_leaves_room_for_an_event() {
+        let (queue, started) = (Queue::new("test"), Mutex::new(Vec::new()));
+        queue.resync(0..100);
+        queue.add(500, Duration::from_secs(1));
+        let work = async |key| {
+            started.lock().push((key, queue.cause(&key)));
+            std::future::pending().await
+        };
+        tokio::time::timeout(MINUTE, queue.run(4, work)).await.unwrap_err();
+        assert_eq!(*started.lock(), [(0, Cause::Resync), (1, Cause::Resync), (2, Cause::Resync), (500, Cause::Event)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resync_slows_down_only_while_people_write() {
+        let (bustle, began, started) = (Arc::<Bustle>::default(), Instant::now(), Mutex::new(Vec::new()));
+        let queue = Queue::new("test").making_way_for(&bustle);
+        queue.resync(0..8);
+        bustle.note();
+        let work = async |_| {
+            started.lock().push(began.elapsed().as_millis());
+            None
+        };
+        tokio::time::timeout(MINUTE, queue.run(4, work)).await.unwrap_err();
+        assert_eq!(*started.lock(), [0, 50, 100, 150, 200, 250, 250, 250]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod apply;
+mod attach;
 mod defaults;
 mod failure;
 mod forecast;
@@ -9,12 +10,14 @@ mod forecast;
 mod fuzz;
 mod groundwork;
 mod inspect;
+mod lone;
 mod owned;
 mod release;
 mod remove;
 mod stage;
 mod target;
 
+pub use attach::Shortfall;
 pub use failure::Failure;
 pub use groundwork::Foundations;
 pub use owned::{is_set_in_stone, strays};

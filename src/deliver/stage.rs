@@ -8,7 +8,12 @@ use super::{
     groundwork::crd_key,
 };
 use crate::{
-    api::{Existing, json::retain, marks},
+    api::{
+        Existing, ObjectKey,
+        json::{Object, retain},
+        marks,
+    },
+    client::Reply,
     kinds,
     plan::Manifest,
 };
@@ -35,18 +40,58 @@ pub struct Change<'a> {
     pub dry_run: bool,
 }
 
+impl<'a> Change<'a> {
+    /// From the manifest that the hub's stored object gives, if any, to `manifest`. Its dependencies travel if `attaches`.
+    pub fn between(
+        before: Option<&'a Manifest>,
+        manifest: &'a Manifest,
+        attaches: bool,
+        foundations: &'a Foundations<'a>,
+    ) -> Self {
+        let earlier = before.unwrap_or(manifest);
+        Self {
+            manifest,
+            follows: before.map_or(marks::FOLLOWS_NOTHING, |before| &before.hash),
+            creating: before.is_none(),
+            replicas_before: earlier.knowledge.replicas_of(&earlier.body),
+            brings_account: attaches || manifest.body.text("/spec/serviceAccountName") == "default",
+            foundations,
+            dry_run: false,
+        }
+    }
+
+    /// The `follows` mark of a real write.
+    pub(super) fn attempt(&self) -> String {
+        format!("{} {}", self.follows, marks::nonce())
+    }
+}
+
 /// What a member said to a dry run.
 #[derive(Debug, Default)]
 pub struct Staged {
     pub warnings: Vec<String>,
-    /// Whether the write may be made before the hub has stored the object.
-    pub writable: bool,
     /// What the member's copy needs now.
-    pub needs: Vec<crate::api::ObjectKey>,
-    live: Option<Value>,
+    pub needs: Vec<ObjectKey>,
+    pub(super) progress: Progress,
+    pub(super) live: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// The write must wait until the hub has stored the object.
+    #[default]
+    Held,
+    /// It has had no dry run, because it may need none.
+    Unasked,
+    Accepted,
+    Written,
 }
 
 impl Staged {
+    /// Whether the write may be made before the hub has stored the object.
+    pub fn is_writable(&self) -> bool {
+        matches!(self.progress, Progress::Accepted | Progress::Written)
+    }
     fn not_now(warning: Option<String>) -> Self {
         Self { warnings: Vec::from_iter(warning), ..Self::default() }
     }
@@ -72,7 +117,7 @@ impl Target {
             );
             (answer, live?)
         };
-        let mut warnings = Vec::new();
+        let mut autoscaled = false;
         if let Some(live) = &live {
             if let Some(staged) = self.obstacle(change, live)? {
                 return Ok(staged);
@@ -81,9 +126,7 @@ impl Target {
             if change.creating || fitted.is_carried() {
                 answer = self.apply(&fitted, Guard::Unguarded, true).await;
             }
-            if fitted.autoscaled && manifest.knowledge.replicas_of(&manifest.body) != change.replicas_before {
-                warnings.push(format!("member {name} leaves the replicas of {key} to its autoscaler"));
-            }
+            autoscaled = fitted.autoscaled;
         }
         let unchecked = |lacks: &str| {
             Ok(Staged::not_now(Some(format!(
@@ -98,21 +141,24 @@ impl Target {
             Err(Failure::NoAccount(_)) if change.brings_account => return unchecked("ServiceAccount"),
             answer => answer?,
         };
-        warnings.extend(reply.warnings.iter().map(|warning| format!("{}: {warning}", self.site)));
+        let warnings = self.remarks(change, autoscaled, &reply);
         let adopting = live.as_ref().is_some_and(|live| live.copy.is_none());
-        let needs = live.iter().flat_map(|live| &live.copy).flat_map(|copy| copy.needs.clone()).collect();
-        let live = live.map(|live| live.object);
+        let (needs, live) = (Live::needs(live.as_ref()), live.map(|live| live.object));
         let after = if live.is_some() { reply.json().unwrap_or_default() } else { Value::Null };
-        Ok(Staged {
-            warnings,
-            writable: !adopting && !kinds::irreversible(&key.kind, live.as_ref(), &after),
-            needs,
-            live,
-        })
+        let held = adopting || kinds::irreversible(&key.kind, live.as_ref(), &after);
+        Ok(Staged { warnings, needs, progress: if held { Progress::Held } else { Progress::Accepted }, live })
+    }
+
+    /// The warnings that go with a member's consent.
+    pub(super) fn remarks(&self, change: Change<'_>, autoscaled: bool, reply: &Reply) -> Vec<String> {
+        let (manifest, name) = (change.manifest, self.name());
+        let ignored = (autoscaled && manifest.knowledge.replicas_of(&manifest.body) != change.replicas_before)
+            .then(|| format!("member {name} leaves the replicas of {} to its autoscaler", manifest.key()));
+        ignored.into_iter().chain(reply.warnings.iter().map(|warning| format!("{}: {warning}", self.site))).collect()
     }
 
     /// What stands in the way of writing over `live` at admission.
-    fn obstacle(&self, change: Change<'_>, live: &Live) -> Result<Option<Staged>, Failure> {
+    pub(super) fn obstacle(&self, change: Change<'_>, live: &Live) -> Result<Option<Staged>, Failure> {
         let (manifest, key) = (change.manifest, change.manifest.key());
         let Some(copy) = &live.copy else {
             return match manifest.terms.existing {
@@ -137,7 +183,10 @@ impl Target {
 
     /// Makes the write that `staged` was the dry run of.
     pub async fn commit(&self, change: Change<'_>, staged: Staged) -> Result<(), Failure> {
-        let (mut live, follows) = (staged.live, format!("{} {}", change.follows, marks::nonce()));
+        if staged.progress == Progress::Written {
+            return Ok(());
+        }
+        let (mut live, follows) = (staged.live, change.attempt());
         let change = Change { follows: &follows, ..change };
         for _ in 0..ATTEMPTS {
             let written = match &live {
@@ -160,7 +209,7 @@ impl Target {
             let ours = |live: &Value| {
                 self.view(change.manifest, live).is_some_and(|copy| copy.origin.uid == change.manifest.origin.uid)
             };
-            if !again.writable || !again.live.as_ref().is_none_or(ours) {
+            if !again.is_writable() || !again.live.as_ref().is_none_or(ours) {
                 break;
             }
             live = again.live;

@@ -38,6 +38,9 @@ pub struct Live {
 }
 
 impl Live {
+    pub(super) fn needs(live: Option<&Live>) -> Vec<ObjectKey> {
+        live.and_then(|live| live.copy.as_ref()).map(|copy| copy.needs.clone()).unwrap_or_default()
+    }
     pub fn seen(live: Option<&Live>) -> Seen<'_> {
         live.map_or(Seen::Absent, |live| live.copy.as_ref().map_or(Seen::Foreign, Seen::Copy))
     }

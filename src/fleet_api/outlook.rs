@@ -9,8 +9,6 @@ use crate::{
     api::{
         Disposal, MemberName, ObjectKey,
         fleet::{Action, DryRun, Outlook, Prospect, Reasoned},
-        json::Object,
-        marks,
     },
     client::{Access, User},
     deliver::{Change, Failure, Target},
@@ -134,15 +132,8 @@ impl FleetApi {
         }
         let foundations = |key: &ObjectKey| case.snapshot.foundation(key, name);
         let had = case.earlier.manifest(name);
-        let change = Change {
-            manifest,
-            follows: had.map_or(marks::FOLLOWS_NOTHING, |had| &had.hash),
-            creating: case.creating,
-            replicas_before: manifest.knowledge.replicas_of(had.map_or(&manifest.body, |had| &had.body)),
-            brings_account: case.plan.attaches || manifest.body.text("/spec/serviceAccountName") == "default",
-            foundations: &foundations,
-            dry_run: true,
-        };
+        let change = Change::between(had.map(|had| &**had), manifest, case.plan.attaches, &foundations);
+        let change = Change { creating: case.creating, dry_run: true, ..change };
         let forecast = target.in_time(target.forecast(change, live.as_ref())).await?;
         prospect.dry_run = if forecast.checked { DryRun::Accepted } else { DryRun::NotAsked };
         if !forecast.warnings.is_empty() {

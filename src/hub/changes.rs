@@ -65,7 +65,11 @@ impl Hub {
 
     /// Rules that include every change stored before this call. Callers that arrive together share one read.
     pub async fn current_rules(&self) -> Result<Arc<Rules>, ApiError> {
-        let asked = Instant::now();
+        self.rules_as_of(Instant::now()).await
+    }
+
+    /// Rules that include every change stored before `asked`, which has passed.
+    pub async fn rules_as_of(&self, asked: Instant) -> Result<Arc<Rules>, ApiError> {
         let mut state = self.changes.0.lock().await;
         if let Some((_, outcome)) = state.checked.as_ref().filter(|(began, _)| *began > asked) {
             return outcome.clone();

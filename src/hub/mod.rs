@@ -118,10 +118,10 @@ impl Hub {
 
     /// Waits for the fixed caches, then follows discovery and keeps a cache for each kind in use until the task is dropped.
     pub async fn follow(self: &Arc<Self>) -> Task {
-        until(|| {
-            self.rules.is_filled() && self.records.is_filled() && self.tombstones.is_filled() && self.vetoes.is_filled()
-        })
-        .await;
+        until(|| self.rules.is_filled() && self.tombstones.is_filled() && self.vetoes.is_filled()).await;
+        // The objects are listed beside their records, which may then call for further kinds.
+        self.adjust_caches();
+        until(|| self.records.is_filled()).await;
         self.adjust_caches();
         let hub = self.clone();
         let task = Task::spawn(async move {

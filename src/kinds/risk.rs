@@ -18,6 +18,12 @@ pub fn runs_once(kind: &GroupKind) -> bool {
     matches!(kind.parts(), ("batch", "Job") | ("", "Pod"))
 }
 
+/// Whether [`irreversible`] depends on what the member makes of a manifest.
+pub fn only_a_dry_run_shows_the_risk(kind: &GroupKind) -> bool {
+    runs_once(kind)
+        || matches!(kind.parts(), ("", "PersistentVolumeClaim" | "PersistentVolume") | ("apps", "StatefulSet"))
+}
+
 /// Whether going from `live` to `after` must wait until the hub has stored the change.
 pub fn irreversible(kind: &GroupKind, live: Option<&Value>, after: &Value) -> bool {
     let Some(live) = live else { return runs_once(kind) };

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{HubObject, Manifest, Policy, Snapshot};
+use super::{HubObject, Manifest, Policy, Snapshot, placement::Shares, planner::Variant};
 use crate::{
     api::{Dependencies, Existing, MemberName, ObjectKey, ObjectRef},
     kinds::{Eligibility, Need},
@@ -31,6 +31,16 @@ pub struct Attachments {
     pub failures: Vec<String>,
     /// The member's own objects of these names are to be taken over.
     pub adopting: bool,
+}
+
+/// Lets the members of one delivery share the work of planning its dependencies. It belongs to one snapshot.
+#[derive(Default)]
+pub struct Renderings(HashMap<ObjectKey, Rendered>);
+
+#[derive(Default)]
+struct Rendered {
+    shares: Option<Arc<Shares>>,
+    manifests: HashMap<Variant, Arc<Manifest>>,
 }
 
 impl Policy {
@@ -114,7 +124,7 @@ impl Snapshot<'_> {
     }
 
     /// What must be on `member` before `manifest`, to any depth.
-    pub fn attachments(&self, manifest: &Manifest, member: &MemberName) -> Attachments {
+    pub fn attachments(&self, manifest: &Manifest, member: &MemberName, renderings: &mut Renderings) -> Attachments {
         let mut attachments =
             Attachments { adopting: manifest.terms.existing == Existing::Adopt, ..Attachments::default() };
         let Some(member) = self.rules.members.get(member) else { return attachments };
@@ -132,11 +142,14 @@ impl Snapshot<'_> {
                 attachments.missing.push(need);
                 continue;
             };
-            let subject = self.subject(&object);
+            let Rendered { shares, manifests } = renderings.0.entry(need.key.clone()).or_default();
+            let subject = self.subject_placed(&object, |policy, namespace| {
+                shares.get_or_insert_with(|| self.place(&object, policy, namespace, |_| true).into()).clone()
+            });
             if !visited.insert(need.key) || !object.eligibility.may_be_attached() || subject.frozen().is_some() {
                 continue;
             }
-            match subject.render(self.stamp, member, &[]) {
+            match subject.render_once(self.stamp, member, &[], manifests) {
                 Ok(manifest) => path.push((Some(manifest.clone()), manifest.needs.clone())),
                 Err(failure) => attachments.failures.push(failure),
             }

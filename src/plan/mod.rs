@@ -24,7 +24,7 @@ mod tests;
 
 pub use converge::{Confirmed, Facts, SETTLE, Seen, Step, Wish, decide, decide_for};
 pub use copy::CopyView;
-pub use dependencies::Attachments;
+pub use dependencies::{Attachments, Renderings};
 pub use manifest::{Manifest, Stamp, annotations_fit};
 pub use mirror::{Bundle, Content, Inputs, MirrorPlan, MirrorRule};
 pub use object::HubObject;

@@ -1,6 +1,6 @@
 //! Which members a policy gives an object to, and how many replicas each gets.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use super::{
     HubObject, MemberInfo, Policy, Snapshot,
@@ -40,11 +40,19 @@ impl fmt::Display for Exclusion {
 pub(super) type Shares = BTreeMap<MemberName, Option<i64>>;
 
 impl Snapshot<'_> {
-    pub(super) fn place(&self, object: &HubObject, policy: &Policy, namespace: Option<&Labels>) -> Shares {
-        let placed =
-            self.rules.members.values().filter(|member| self.exclusion(object, policy, namespace, member).is_none());
+    /// It may leave out members that do not pass `wanted`.
+    pub(super) fn place(
+        &self,
+        object: &HubObject,
+        policy: &Policy,
+        namespace: Option<&Labels>,
+        wanted: impl Fn(&MemberName) -> bool,
+    ) -> Shares {
+        let members = self.rules.members.values();
+        let is_placed = |member: &&Arc<MemberInfo>| self.exclusion(object, policy, namespace, member).is_none();
         let replicas = &policy.spec.placement.replicas;
         let Some(total) = object.replicas.filter(|_| replicas.mode == ReplicaMode::Divide) else {
+            let placed = members.filter(|member| wanted(&member.name)).filter(is_placed);
             return placed.map(|member| (member.name.clone(), None)).collect();
         };
         let whole = |number: i64| number.clamp(0, i32::MAX.into()) as u64;
@@ -58,7 +66,8 @@ impl Snapshot<'_> {
                 lot: u64::from_str_radix(&lot, 16).unwrap_or(0),
             }
         };
-        let (names, claims): (Vec<_>, Vec<_>) = placed.map(|member| (member.name.clone(), claim(member))).unzip();
+        let (names, claims): (Vec<_>, Vec<_>) =
+            members.filter(is_placed).map(|member| (member.name.clone(), claim(member))).unzip();
         names.into_iter().zip(divide(whole(total), &claims)).map(|(name, share)| (name, Some(share as i64))).collect()
     }
 

@@ -1,7 +1,7 @@
 //! The one planner. Admission, the reconciler and previews all call it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -120,8 +120,12 @@ pub(super) struct Subject<'a> {
     pub policy: Option<&'a Arc<Policy>>,
     pub overrides: Vec<&'a Arc<Override>>,
     /// Where its own policy puts it.
-    pub shares: Shares,
+    pub shares: Arc<Shares>,
 }
+
+/// Equal for members whose manifests of one object are: the share of replicas, and for each override the rules that
+/// apply with the values of their variables.
+pub(super) type Variant = (Option<Option<i64>>, Vec<Vec<(usize, Vec<String>)>>);
 
 impl Subject<'_> {
     pub fn frozen(&self) -> Option<&'static str> {
@@ -129,8 +133,7 @@ impl Subject<'_> {
         suspended.or(self.object.knowledge.disabled.then_some("its FederatedType is not enabled"))
     }
 
-    /// Equal for members whose manifests are.
-    pub fn variant(&self, member: &MemberInfo) -> impl std::hash::Hash + Eq + use<> {
+    pub fn variant(&self, member: &MemberInfo) -> Variant {
         let rules = self.overrides.iter().map(|changes| {
             changes.rules_for(member).map(|(i, rule)| (i, variable_values(rule, member))).collect::<Vec<_>>()
         });
@@ -145,6 +148,20 @@ impl Subject<'_> {
         }
         self.overrides.iter().try_for_each(|changes| changes.apply(self.object, member, &mut body))?;
         Ok(body)
+    }
+
+    /// Like [`Subject::render`], but members whose manifests are equal share one. A failure names its member.
+    pub fn render_once(
+        &self,
+        stamp: &Stamp,
+        member: &MemberInfo,
+        roots: &[Arc<Policy>],
+        known: &mut HashMap<Variant, Arc<Manifest>>,
+    ) -> Rendering {
+        Ok(match known.entry(self.variant(member)) {
+            Entry::Occupied(rendered) => rendered.get().clone(),
+            Entry::Vacant(unknown) => unknown.insert(self.render(stamp, member, roots)?).clone(),
+        })
     }
 
     /// `roots` are the policies of what requires the object. They set the terms where it has no policy of its own.
@@ -184,6 +201,18 @@ impl<'a> Snapshot<'a> {
     where
         'a: 's,
     {
+        self.subject_placed(object, |policy, namespace| self.place(object, policy, namespace, |_| true).into())
+    }
+
+    /// `place` is given the winning policy, and the labels of the namespace.
+    pub(super) fn subject_placed<'s>(
+        &self,
+        object: &'s HubObject,
+        place: impl FnOnce(&Policy, Option<&Labels>) -> Arc<Shares>,
+    ) -> Subject<'s>
+    where
+        'a: 's,
+    {
         self.with_namespace(object, |namespace| {
             let policy = self.rules.claims(object, namespace).first().copied();
             let overrides = self.rules.overrides(object.key.namespace());
@@ -191,7 +220,7 @@ impl<'a> Snapshot<'a> {
                 object,
                 policy,
                 overrides: overrides.filter(|changes| changes.selection.selects(object, namespace).is_some()).collect(),
-                shares: policy.map(|policy| self.place(object, policy, namespace)).unwrap_or_default(),
+                shares: policy.map(|policy| place(policy, namespace)).unwrap_or_default(),
             }
         })
     }
@@ -200,22 +229,17 @@ impl<'a> Snapshot<'a> {
         self.plan_on(object, |_| true)
     }
 
-    /// The plan, with manifests only for the members that pass `wanted`.
+    /// The plan, with manifests and notes only for the members that pass `wanted`.
     pub fn plan_on(&self, object: &HubObject, wanted: impl Fn(&MemberName) -> bool) -> Plan {
-        let subject = self.subject(object);
+        let subject =
+            self.subject_placed(object, |policy, namespace| self.place(object, policy, namespace, &wanted).into());
         let demand = self.demand(object);
         let placed: BTreeSet<&MemberName> =
             subject.shares.keys().chain(&demand.members).filter(|name| wanted(name)).collect();
         let mut variants = HashMap::new();
         let mut copies = BTreeMap::new();
         for member in placed.into_iter().filter_map(|name| self.rules.members.get(name)) {
-            let variant = subject.variant(member);
-            let rendering =
-                variants.get(&variant).cloned().map_or_else(|| subject.render(self.stamp, member, &demand.roots), Ok);
-            if let Ok(manifest) = &rendering {
-                variants.insert(variant, manifest.clone());
-            }
-            copies.insert(member.name.clone(), rendering);
+            copies.insert(member.name.clone(), subject.render_once(self.stamp, member, &demand.roots, &mut variants));
         }
         let mode =
             subject.policy.map(|policy| policy.spec.mode).or(demand.roots.iter().map(|root| root.spec.mode).min());

@@ -13,6 +13,7 @@ mod application;
 mod bad_input;
 mod certificates;
 mod chaos;
+mod cost;
 mod custom_resources;
 mod damaged_reviews;
 mod deletion;

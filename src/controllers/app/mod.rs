@@ -20,7 +20,11 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Context, lanes::Lanes, queue::Queue};
+use super::{
+    Context,
+    lanes::Lanes,
+    queue::{Cause, Queue},
+};
 use crate::{
     api::{GROUP, MemberName, MultiClusterApp, ObjectKey, Resource},
     client::{Backoff, Cache, Keeper, Source},
@@ -102,13 +106,8 @@ impl Drop for Term {
 }
 
 pub(super) async fn run(context: Arc<Context>, helm: Arc<Helm>) {
-    let term = Term(Arc::new(Apps {
-        context,
-        helm,
-        passes: Queue::new("apps"),
-        lanes: Lanes::new("releases", AT_ONCE),
-        books: Mutex::default(),
-    }));
+    let lanes = Lanes::new("releases", AT_ONCE, &context.bustle);
+    let term = Term(Arc::new(Apps { context, helm, passes: Queue::new("apps"), lanes, books: Mutex::default() }));
     let (apps, context) = (&term.0, &term.0.context);
     let [a, b, c] = [apps.clone(), apps.clone(), apps.clone()];
     let _subscriptions = [
@@ -136,7 +135,7 @@ impl Apps {
 
     fn dispatch(self: &Arc<Self>, uid: &str, id: &TargetId, delay: Duration) {
         let (apps, member) = (self.clone(), id.member.clone());
-        self.lanes.add(&id.member, (uid.into(), id.namespace.clone()), delay, move |(uid, namespace)| {
+        self.lanes.add(&id.member, Cause::Event, (uid.into(), id.namespace.clone()), delay, move |(uid, namespace)| {
             let (apps, id) = (apps.clone(), TargetId { member: member.clone(), namespace });
             async move { apps.job(uid, id).await }
         });

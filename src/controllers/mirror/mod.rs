@@ -52,12 +52,8 @@ impl Drop for Term {
 
 pub(super) async fn run(context: Arc<Context>) {
     let passes = Queue::new("mirrors");
-    let term = Term(Arc::new(Mirrors {
-        context,
-        passes,
-        lanes: Lanes::new("mirror_deliveries", JOBS_PER_SITE),
-        books: Mutex::default(),
-    }));
+    let lanes = Lanes::new("mirror_deliveries", JOBS_PER_SITE, &context.bustle);
+    let term = Term(Arc::new(Mirrors { context, passes, lanes, books: Mutex::default() }));
     tokio::join!(term.0.follow(), term.0.passes.run(PASSES_AT_ONCE, |owner| term.0.pass(owner)));
 }
 
@@ -68,7 +64,7 @@ fn rule_id(owner: &ObjectKey) -> RuleId {
 impl Mirrors {
     fn dispatch(self: &Arc<Self>, site: &Site, owner: &ObjectKey) {
         let (mirrors, at) = (self.clone(), site.clone());
-        self.lanes.add(site, owner.clone(), Duration::ZERO, move |owner| {
+        self.lanes.add(site, self.passes.cause(owner), owner.clone(), Duration::ZERO, move |owner| {
             let (mirrors, at) = (mirrors.clone(), at.clone());
             async move { mirrors.job(&at, owner).await }
         });

@@ -124,7 +124,7 @@ impl Reconciler {
         }
         let foundations = |key: &ObjectKey| situation.snapshot.foundation(key, member);
         if situation.plan.attaches {
-            let mut attachments = situation.snapshot.attachments(manifest, member);
+            let mut attachments = situation.snapshot.attachments(manifest, member, &mut Default::default());
             // Dependencies have passes of their own, which report their troubles and know whether a Job has run.
             let lacks = |key: &ObjectKey| !matches!(self.context.watches.sight(member, key), Sight::Known(Some(_)));
             let was_there = |key: &ObjectKey| {
@@ -135,7 +135,7 @@ impl Reconciler {
                     .is_some_and(|record| record.status.on(member).is_some_and(|entry| entry.hash.is_some()))
             };
             attachments.manifests.retain(|each| lacks(each.key()) && !was_there(each.key()));
-            target.attach(&attachments, None, false, false, &foundations).await;
+            target.attach(target.take_stock(&attachments).await, None, false, &foundations).await;
         }
         match live {
             None => target.create(manifest, &foundations).await?,

@@ -21,6 +21,7 @@ use crate::api::{MemberName, ObjectKey};
 
 const PASSES_AT_ONCE: usize = 16;
 const JOBS_PER_MEMBER: usize = 8;
+const MEMBERS_PER_WAIT: f64 = 100.0;
 
 struct Reconciler {
     context: Arc<Context>,
@@ -41,14 +42,9 @@ impl Drop for Term {
 }
 
 pub(super) async fn run(context: Arc<Context>) {
-    let (passes, flushes) = (Queue::new("objects"), Queue::new("records"));
-    let term = Term(Arc::new(Reconciler {
-        context,
-        passes,
-        flushes,
-        lanes: Lanes::new("deliveries", JOBS_PER_MEMBER),
-        ledger: Default::default(),
-    }));
+    let (passes, flushes) = (Queue::new("objects"), Queue::new("records").making_way_for(&context.bustle));
+    let lanes = Lanes::new("deliveries", JOBS_PER_MEMBER, &context.bustle);
+    let term = Term(Arc::new(Reconciler { context, passes, flushes, lanes, ledger: Default::default() }));
     let reconciler = &term.0;
     let _subscriptions = reconciler.subscribe();
     tokio::join!(
@@ -59,9 +55,14 @@ pub(super) async fn run(context: Arc<Context>) {
 }
 
 impl Reconciler {
+    /// A pass and a record take work for each member, so with more members they wait longer for changes to gather.
+    fn stretched(&self, wait: Duration) -> Duration {
+        wait.mul_f64(1.0 + self.context.hub.rules().members.len() as f64 / MEMBERS_PER_WAIT)
+    }
+
     fn dispatch(self: &Arc<Self>, member: &MemberName, key: &ObjectKey) {
         let (reconciler, name) = (self.clone(), member.clone());
-        self.lanes.add(member, key.clone(), Duration::ZERO, move |key| {
+        self.lanes.add(member, self.passes.cause(key), key.clone(), Duration::ZERO, move |key| {
             let (reconciler, name) = (reconciler.clone(), name.clone());
             async move { reconciler.job(&name, key).await }
         });

@@ -82,7 +82,7 @@ impl Reconciler {
             records.draft(key, record.map(Arc::new));
         }
         if records.has_draft(key) {
-            self.flushes.add(key.clone(), COALESCE);
+            self.flushes.add_for(self.passes.cause(key), [key.clone()], self.stretched(COALESCE));
         }
     }
 

@@ -56,7 +56,7 @@ impl Reconciler {
                 }
                 let drafted = hub.records.has_draft(&record.key);
                 if drafted {
-                    self.flushes.add(record.key.clone(), COALESCE);
+                    self.flushes.add(record.key.clone(), self.stretched(COALESCE));
                     return;
                 }
                 // A record that goes with its namespace is still the evidence that its object was deleted.
@@ -79,6 +79,10 @@ impl Reconciler {
         let alike = old.zip(new).is_some_and(|(old, new)| old.plans_like(new) && marks(old) == marks(new));
         if alike && !hub.is_dedicated() {
             return;
+        }
+        // Lockstep's own marks change no plan.
+        if !old.zip(new).is_some_and(|(old, new)| old.plans_like(new)) && object.has_finalizer() {
+            self.context.bustle.note();
         }
         self.passes.add(object.key.clone(), if object.deleting { Duration::ZERO } else { GATHER });
         if old.is_none() || new.is_none() {
@@ -113,7 +117,8 @@ impl Reconciler {
             CopyEvent::Copy { member, old, new } => {
                 let Some(copy) = new.as_ref().or(old.as_ref()) else { return };
                 if matches!(self.context.watches.sight(member, copy.key()), crate::member::Sight::Known(_)) {
-                    self.passes.add(copy.key().clone(), if new.is_none() { Duration::ZERO } else { GATHER });
+                    self.passes
+                        .add(copy.key().clone(), if new.is_none() { Duration::ZERO } else { self.stretched(GATHER) });
                 }
                 let dropped = |need: &&ObjectKey| new.as_ref().is_none_or(|new| !new.needs.contains(need));
                 for need in old.iter().flat_map(|old| &old.needs).filter(dropped) {

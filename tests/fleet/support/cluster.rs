@@ -263,6 +263,13 @@ impl Cluster {
         ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(count).iter().sum::<f64>() as u64
     }
 
+    /// How many requests for a kind have been answered whose labels hold all these texts, such as `verb="GET"`.
+    #[track_caller]
+    pub fn requests(&self, kind: Kind, labels: &[&str]) -> u64 {
+        let (metrics, resource) = (self.plane.api.read("/metrics").unwrap(), format!("resource=\"{}\"", kind.plural));
+        sum(&metrics, "apiserver_request_total", &[&[resource.as_str()], labels].concat()) as u64
+    }
+
     /// How many watches of a kind are open, whoever's they are.
     #[track_caller]
     pub fn watches(&self, kind: Kind) -> u64 {
