@@ -40,7 +40,7 @@ pub struct StandIns {
 
 struct World {
     /// By path.
-    documents: HashMap<&'static str, String>,
+    documents: HashMap<String, String>,
     managed_fields: String,
     members: Vec<Mutex<Member>>,
 }
@@ -72,11 +72,17 @@ struct Applied<'a> {
 
 impl StandIns {
     pub fn start(rig: &Rig, count: usize) -> Result<Self> {
-        let documents = ["/version", "/api/v1", "/apis/apps/v1"].map(|path| Ok((path, rig.hub().read(path)?)));
+        let groups = api::get(rig.hub(), "/apis")?;
+        let groups = groups
+            .list("/groups")
+            .iter()
+            .map(|group| format!("/apis/{}", group.text("/preferredVersion/groupVersion")));
+        let paths = groups.chain(["/version", "/api/v1"].map(String::from));
+        let documents = paths.map(|path| rig.hub().read(&path).map(|document| (path, document)));
         let sample = format!("{}/web?dryRun=All&fieldManager=lockstep", api::deployments("default"));
         let sample = runtime().block_on(api::send(rig.hub(), "PATCH", &sample, &api::deployment("web")))?;
         let world = Arc::new(World {
-            documents: documents.into_iter().collect::<Result<_>>()?,
+            documents: documents.collect::<Result<_>>()?,
             managed_fields: serde_json::from_slice::<Value>(sample.body())?.at("/metadata/managedFields").to_string(),
             members: (0..count).map(|_| Mutex::default()).collect(),
         });
