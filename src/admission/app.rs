@@ -43,8 +43,7 @@ impl Admission {
             map_at(&mut after, &["metadata", "annotations"]).remove(marks::AUTHOR);
         }
         if !app.deleting && !app.finalizers.iter().any(|name| name == marks::FINALIZER) {
-            after["metadata"]["finalizers"] =
-                app.finalizers.iter().map(String::as_str).chain([marks::FINALIZER]).collect();
+            after["metadata"]["finalizers"] = marks::finalizers(app.finalizers.iter().map(String::as_str), true).into();
         }
         Verdict { patch: (after != before).then(|| json_patch::diff(&before, &after)), ..Verdict::default() }
     }

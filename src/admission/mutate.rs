@@ -1,6 +1,6 @@
 //! Puts the finalizer and the winning policy's name on a selected object.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Admission, Review, Verdict, review::Operation};
 use crate::{
@@ -40,7 +40,7 @@ impl Admission {
             }
             if !object.has_finalizer() {
                 after["metadata"]["finalizers"] =
-                    object.finalizers.iter().map(String::as_str).chain([marks::FINALIZER]).collect::<Value>();
+                    marks::finalizers(object.finalizers.iter().map(String::as_str), true).into();
             }
         }
         Ok(Verdict { patch: (after != before).then(|| json_patch::diff(&before, &after)), ..Verdict::default() })

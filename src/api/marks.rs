@@ -62,6 +62,11 @@ pub fn nonce() -> String {
     format!("{:08x}", fastrand::u32(..))
 }
 
+/// An object's finalizers with [`FINALIZER`] at the end, or without it.
+pub fn finalizers<'a>(present: impl IntoIterator<Item = &'a str>, with_ours: bool) -> Vec<&'a str> {
+    present.into_iter().filter(|name| *name != FINALIZER).chain(with_ours.then_some(FINALIZER)).collect()
+}
+
 /// Where a copy came from: the value of the [`ORIGIN`] annotation, in JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {

@@ -65,6 +65,11 @@ impl Failure {
         }
     }
 
+    /// A delivery needed the hub, and could not read it.
+    pub fn of_hub(error: ApiError) -> Self {
+        Self::Later(format!("cannot read the hub: {error}"))
+    }
+
     pub fn foreign() -> Self {
         Self::Conflict(
             "an object of this name already exists there and is not Lockstep's; `existing: Adopt` would take it over"

@@ -12,7 +12,7 @@ mod status;
 mod steer;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -62,6 +62,8 @@ struct Book {
     /// As stored, with its version.
     ledger: Option<(Arc<Ledger>, String)>,
     renderings: HashMap<String, Arc<Rendering>>,
+    /// What those hold, as of the last pass.
+    resources: BTreeSet<Arc<Resource>>,
     inputs: HashMap<String, Arc<Input>>,
     reports: BTreeMap<TargetId, Report>,
     /// Failures of costly steps, which are not tried again at once.

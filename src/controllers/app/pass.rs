@@ -52,9 +52,15 @@ impl Apps {
             self.book(&uid, |book| book.ledger = None);
             Some(RETRY)
         });
-        let books = self.books.lock();
-        let items = books.values().flat_map(|book| book.renderings.values()).flat_map(|rendering| &rendering.items);
-        self.context.hub.watch_copies_of(items.map(|item| item.resource.clone()).collect());
+        let mut books = self.books.lock();
+        let changed = books.get_mut(&uid).is_none_or(|book| {
+            let items = book.renderings.values().flat_map(|rendering| &rendering.items);
+            let resources = items.map(|item| item.resource.clone()).collect();
+            std::mem::replace(&mut book.resources, resources) != book.resources
+        });
+        if changed {
+            self.context.hub.watch_copies_of(books.values().flat_map(|book| &book.resources).cloned().collect());
+        }
         again
     }
 
@@ -161,7 +167,7 @@ impl Apps {
         let Some(app) = app.filter(|app| app.finalizers.iter().any(|name| name == marks::FINALIZER)) else {
             return Ok(());
         };
-        let others: Vec<&String> = app.finalizers.iter().filter(|name| *name != marks::FINALIZER).collect();
+        let others = marks::finalizers(app.finalizers.iter().map(String::as_str), false);
         let patch = json!({"metadata": {"resourceVersion": app.resource_version, "finalizers": others}});
         match self.context.hub.client.find(itself(&app.key).merge(&patch)).await {
             // The watch is about to show the change, and that brings another pass.

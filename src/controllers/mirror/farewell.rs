@@ -25,8 +25,7 @@ impl Mirrors {
         if before.contains(&json!(marks::FINALIZER)) == finalizer {
             return Ok(());
         }
-        let others = before.iter().filter_map(|name| name.as_str()).filter(|name| *name != marks::FINALIZER);
-        let finalizers: Vec<&str> = others.chain(finalizer.then_some(marks::FINALIZER)).collect();
+        let finalizers = marks::finalizers(before.iter().filter_map(|name| name.as_str()), finalizer);
         let patch = json!({"metadata": {"resourceVersion": stored.resource_version(), "finalizers": finalizers}});
         client.find(call.merge(&patch)).await.map(drop).map_err(|error| error.to_string())
     }

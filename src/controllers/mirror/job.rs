@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     api::{CopyState, Existing, ObjectKey, json::Object},
-    client::ApiError,
     controllers::owned::{self, Memory, Outcome, RETRY_CEILING},
     deliver::{Failure, Live, Target, strays},
     hub::Watched,
@@ -26,10 +25,6 @@ const BATCH: usize = 16;
 
 /// The fingerprint of the plan that was followed, what came of it, and whether the place was to be vacant.
 type Looked = (Option<u64>, Result<Outcome, Failure>, bool);
-
-fn hub_failure(error: ApiError) -> Failure {
-    Failure::Later(format!("cannot read the hub: {error}"))
-}
 
 impl Mirrors {
     pub(super) async fn job(&self, site: &Site, owner: ObjectKey) -> Option<Duration> {
@@ -63,7 +58,7 @@ impl Mirrors {
         let hub = &self.context.hub;
         let target = Target::at(hub, &self.context.members, site).await?;
         let lives = join_all(batch.iter().map(|(key, _)| self.read(&target, key))).await;
-        let rules = hub.current_rules().await.map_err(hub_failure)?;
+        let rules = hub.current_rules().await.map_err(Failure::of_hub)?;
         let mirror = rules.get(&rule_id(owner)).and_then(|rule| rule.mirror());
         let inputs = match mirror {
             Some(mirror) => hub.read_inputs(mirror).await,
@@ -86,7 +81,7 @@ impl Mirrors {
                 .map(ObjectKey::for_namespace)
                 .collect()
         };
-        let found = try_join_all(doubtful.iter().map(|key| hub.read(&rules, key))).await.map_err(hub_failure)?;
+        let found = try_join_all(doubtful.iter().map(|key| hub.read(&rules, key))).await.map_err(Failure::of_hub)?;
         doubtful.into_iter().zip(found).for_each(|(key, namespace)| overlay.put(key, namespace));
 
         let snapshot = hub.snapshot(&rules, &overlay);

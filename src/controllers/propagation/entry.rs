@@ -10,16 +10,14 @@ use super::{
     Reconciler,
     ledger::{Outcome, Page},
     situation::Situation,
+    standing::{BRIEF, Standing},
 };
 use crate::{
-    api::{CopyState, CopyStatus, Disposal, MemberName},
-    deliver::Failure,
+    api::{CopyStatus, MemberName},
     member::{Link, Sight},
     plan::{CopyView, Seen, Step, Wish},
 };
 
-/// A request that takes longer than this is worth telling of.
-const BRIEF: Duration = Duration::from_secs(5);
 const CLASS_RECHECK: Duration = Duration::from_secs(30);
 
 /// How much can be known of a member.
@@ -125,7 +123,7 @@ impl Reconciler {
         if let Step::Wait(left) = look.step {
             look.again = Some(BRIEF.checked_sub(waited).unwrap_or(left));
         }
-        look.entry = entry(situation, look, waited, held_back);
+        look.entry = Standing::of(situation, look).entry(waited, held_back);
 
         let classed =
             manifest.filter(|manifest| !manifest.knowledge.classes(&situation.key.kind, &manifest.body).is_empty());
@@ -161,107 +159,4 @@ fn is_work(step: Step) -> bool {
         step,
         Step::Inspect | Step::Create | Step::Overwrite | Step::Conflict | Step::Withdraw | Step::Remove | Step::Release
     )
-}
-
-/// `None` if the member no longer belongs in the record.
-fn entry(situation: &Situation, look: &Look, waited: Duration, held_back: bool) -> Option<CopyStatus> {
-    use CopyState::*;
-    let member = &look.member;
-    let before = situation.record.as_ref().and_then(|record| record.status.on(member));
-    let wish = situation.wish(member, look.seen());
-    let placed = matches!(wish, Wish::Copy(_));
-    let finished = situation.confirmed(member).is_some_and(|confirmed| confirmed.finished);
-    let mut base = before.cloned().unwrap_or_else(|| CopyStatus { name: member.clone(), ..CopyStatus::default() });
-    if let Some(copy) = look.copy.as_ref().filter(|copy| !copy.deleting) {
-        (base.health, base.replicas) = (Some(copy.assessment.health), copy.replicas);
-    } else if !finished && !matches!(look.access, Access::Waiting) {
-        base.health = None;
-    }
-    let plain = |state| Some(CopyStatus { state, reason: None, message: None, ..base.clone() });
-    let because = |state, reason: &str, message: String| {
-        Some(CopyStatus { state, reason: Some(reason.into()), message: Some(message), ..base.clone() })
-    };
-    let in_step = |hash: &str, version: &str| {
-        let message = look.copy.as_ref().and_then(|copy| copy.assessment.detail.clone());
-        Some(CopyStatus { hash: Some(hash.into()), version: Some(version.into()), message, ..plain(Synced)? })
-    };
-    // Until a job reports, a known trouble stands. That also keeps a restart from rewriting records.
-    let under_way = || match before.map(|before| (before.state, before.reason.is_some())) {
-        Some((Removing | Suspended, true)) if !placed => Some(base.clone()),
-        Some((Rejected | Conflict | Drifted | Pending, true)) if placed => Some(base.clone()),
-        Some((Synced, _))
-            if look.step == Step::Inspect
-                || (look.step == Step::Create && base.reason.as_deref() == Some("Existing")) =>
-        {
-            before.cloned()
-        }
-        _ => plain(if placed { Pending } else { Removing }),
-    };
-    let frozen = || match (situation.plan.frozen, situation.plan.copies.get(member)) {
-        (None, Some(Err(failure))) => because(Rejected, "CannotPlan", failure.clone()),
-        (Some(why), _) => because(Suspended, "Suspended", why.into()),
-        (None, _) if matches!(wish, Wish::Frozen) => before.cloned(),
-        (None, _) => {
-            because(Suspended, "Unselected", "no policy selects the object any more, and onUnselect is Keep".into())
-        }
-    };
-    let is_ours = |copy: &Arc<CopyView>| situation.object.as_ref().is_none_or(|object| object.uid == copy.origin.uid);
-    match (&look.access, look.step) {
-        _ if matches!(wish, Wish::Frozen)
-            && look.copy.as_ref().is_none_or(|copy| copy.orphaned)
-            && before.is_none()
-            && !situation.plan.copies.contains_key(member) =>
-        {
-            None
-        }
-        _ if matches!(wish, Wish::Frozen) => frozen(),
-        (Access::Down(why), _) if placed => because(Unreachable, "Unreachable", why.clone()),
-        (Access::Down(_), _) if matches!(wish, Wish::Unselected { on_unselect: Some(Disposal::Keep), .. }) => {
-            before.and_then(|_| frozen())
-        }
-        (Access::Down(why), _) => before.and_then(|_| because(Removing, "Unreachable", why.clone())),
-        (Access::Waiting, _) => match wish {
-            Wish::Copy(manifest)
-                if before.is_none_or(|before| {
-                    before.state == Synced && before.hash.as_ref().is_some_and(|hash| *hash != manifest.hash)
-                }) =>
-            {
-                plain(Pending)
-            }
-            _ => before.cloned(),
-        },
-        (_, Step::Confirm) => look.copy.as_ref().and_then(|copy| in_step(&copy.hash, &copy.version)),
-        (_, Step::Finished) => because(Synced, "Finished", "it has run, and is not run again".into()),
-        (_, Step::ReportMissing) => because(Drifted, "Deleted", "the copy was deleted on the member".into()),
-        (_, Step::Unmanaged) => because(Suspended, "Unmanaged", "the member's operator has taken the copy over".into()),
-        (_, Step::Keep) => frozen(),
-        (_, Step::Nothing | Step::Orphan) => None,
-        (_, Step::Wait(_)) if !placed || waited < BRIEF => {
-            before.cloned().or_else(|| plain(Pending).filter(|_| placed))
-        }
-        (_, Step::Wait(_)) => {
-            because(Pending, "Unconfirmed", "it holds a write that the hub has not stored, which will be undone".into())
-        }
-        _ if !placed && before.is_none() && !look.copy.as_ref().is_some_and(is_ours) => None,
-        (_, Step::AwaitGone) => {
-            because(if placed { Pending } else { Removing }, "Terminating", "a copy is being deleted there".into())
-        }
-        (_, Step::Withdraw) if held_back => {
-            because(Removing, "AwaitingReplacement", "it stays until the members that take over have the object".into())
-        }
-        _ => match &look.outcome {
-            Some(Outcome::InStep { hash, version }) => in_step(hash, version),
-            Some(Outcome::Drifted) => because(Drifted, "Changed", "the copy was changed on the member".into()),
-            Some(Outcome::UsesExisting) => {
-                because(Synced, "Existing", "the member's own Namespace is used as it is".into())
-            }
-            Some(Outcome::Gone) => None,
-            Some(Outcome::NeededBy(user)) => because(Removing, "StillNeeded", format!("{user} still needs it there")),
-            Some(Outcome::Failed(failure)) if *failure != Failure::Raced => {
-                because(if placed { failure.state() } else { Removing }, failure.reason(), failure.to_string())
-            }
-            Some(Outcome::Wrote | Outcome::Repaired) => plain(if placed { Pending } else { Removing }),
-            _ => under_way(),
-        },
-    }
 }

@@ -50,8 +50,7 @@ impl Reconciler {
     }
 
     pub(super) async fn mark(&self, object: &HubObject, finalizer: bool, policy: Option<&str>) -> Result<(), ApiError> {
-        let others = object.finalizers.iter().map(String::as_str).filter(|name| *name != marks::FINALIZER);
-        let finalizers: Vec<&str> = others.chain(finalizer.then_some(marks::FINALIZER)).collect();
+        let finalizers = marks::finalizers(object.finalizers.iter().map(String::as_str), finalizer);
         let metadata = json!({"resourceVersion": object.resource_version, "finalizers": finalizers, "annotations": {marks::POLICY: policy}});
         self.patch(object, itself(object), &json!({"metadata": metadata})).await
     }

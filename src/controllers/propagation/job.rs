@@ -10,16 +10,11 @@ use tokio::time::Instant;
 use super::{Reconciler, ledger::Outcome, situation::Situation};
 use crate::{
     api::{Drift, MemberName, ObjectKey},
-    client::ApiError,
     deliver::{Failure, Live, Target},
     kinds,
     member::Sight,
     plan::{Manifest, Objects, Overlay, Step, Wish},
 };
-
-fn hub_failure(error: ApiError) -> Failure {
-    Failure::Later(format!("cannot read the hub: {error}"))
-}
 
 impl Reconciler {
     pub(super) async fn job(&self, member: &MemberName, key: ObjectKey) -> Option<Duration> {
@@ -52,7 +47,7 @@ impl Reconciler {
         if copy.is_none() && matches!(asked, Step::Withdraw | Step::Remove | Step::Release) {
             return Ok(Outcome::Gone);
         }
-        let rules = hub.current_rules().await.map_err(hub_failure)?;
+        let rules = hub.current_rules().await.map_err(Failure::of_hub)?;
         let mut overlay = Overlay::new(&*self.context);
         // Creating a copy overwrites nothing, so the cache will do, unless the copy starts to run.
         if live.is_some() || kinds::runs_once(&key.kind) {
@@ -60,7 +55,7 @@ impl Reconciler {
             let keys: Vec<ObjectKey> = namespace.into_iter().chain([key.clone()]).collect();
             let found = futures::future::try_join_all(keys.iter().map(|key| hub.read(&rules, key)))
                 .await
-                .map_err(hub_failure)?;
+                .map_err(Failure::of_hub)?;
             keys.into_iter().zip(found).for_each(|(key, object)| overlay.put(key, object));
         } else if hub.lookup(key).is_none() {
             return Ok(Outcome::Overtaken);

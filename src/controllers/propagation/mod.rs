@@ -11,6 +11,7 @@ mod ledger;
 mod pass;
 mod record;
 mod situation;
+mod standing;
 mod triggers;
 mod withdraw;
 
