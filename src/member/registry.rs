@@ -182,11 +182,7 @@ impl Surroundings for Weak<Members> {
     }
 
     fn twin(&self, member: &MemberName, id: &str) -> Option<MemberName> {
-        let rules = self.upgrade()?.hub.rules();
-        let same = rules.members.values().filter(|info| info.id.as_deref() == Some(id));
-        same.min_by_key(|info| (info.created, &info.name))
-            .map(|first| first.name.clone())
-            .filter(|first| first != member)
+        self.upgrade()?.hub.rules().first_to_join_as(id).filter(|first| *first != member).cloned()
     }
 
     fn changed(&self, member: &MemberName) {

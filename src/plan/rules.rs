@@ -19,6 +19,8 @@ pub struct Rules {
     all: BTreeMap<RuleId, Arc<Rule>>,
     /// The kinds that policies name, with the `apiVersion`s that they give.
     versions: HashMap<GroupKind, HashSet<String>>,
+    /// By a cluster's id, the oldest member that has it.
+    first_joined: HashMap<String, Arc<MemberInfo>>,
     cluster: Scope,
     namespaces: HashMap<String, Scope>,
 }
@@ -55,6 +57,12 @@ impl Rules {
                 Body::Mirror(_) | Body::Unreadable => {}
             }
         }
+        for member in indexed.members.values() {
+            let first = member.id.clone().map(|id| indexed.first_joined.entry(id).or_insert_with(|| member.clone()));
+            if let Some(first) = first.filter(|first| member.created < first.created) {
+                *first = member.clone();
+            }
+        }
         for scope in indexed.namespaces.values_mut().chain([&mut indexed.cluster]) {
             scope.overrides.sort_by(|a, b| (a.spec.priority, &a.selection.id).cmp(&(b.spec.priority, &b.selection.id)));
         }
@@ -72,6 +80,10 @@ impl Rules {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.all.values()
+    }
+
+    pub fn first_to_join_as(&self, id: &str) -> Option<&MemberName> {
+        self.first_joined.get(id).map(|member| &member.name)
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
