@@ -62,7 +62,7 @@ fn passes(hub: &Cluster) {
 
 #[test]
 fn doctor_names_each_fault_of_a_running_installation_and_its_fix_works() {
-    let fleet = private(2).proxied().server_flag("--fleet-api=true").start();
+    let fleet = private(2).direct().proxied().server_flag("--fleet-api=true").start();
     let (t, hub, member) = (fleet.scope(), &fleet.hub, &fleet.members[0]);
     let system = hub.within("lockstep-system");
     t.propagate(&[CONFIG_MAP], json!({}));

@@ -75,7 +75,7 @@ fn back_up(t: &Scope, kinds: &str) -> Value {
 
 #[test]
 fn a_hub_rebuilt_empty_removes_nothing_and_takes_its_copies_over_in_place_when_restored() {
-    let fleet = private(1).members_run(Controllers::All).start();
+    let fleet = private(1).direct().members_run(Controllers::All).start();
     let settings = || fleet.hub.within("lockstep-system").get(CONFIG_MAP, "lockstep-hub");
     let (first, scopes) = (settings(), [fleet.scope(), fleet.scope()]);
     scopes.iter().for_each(furnish);

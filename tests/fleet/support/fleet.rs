@@ -111,7 +111,7 @@ impl Builder {
         match std::env::var("AGENTS").unwrap_or_default().as_str() {
             "all" if self.agents != Some(Vec::new()) => Some((0..self.spec.members.len()).collect()),
             "none" if shared => None,
-            "" | "all" | "none" => self.agents.clone(),
+            "" | "all" | "none" => self.agents.clone().filter(|positions| !positions.is_empty()),
             other => panic!("AGENTS is {other:?}, and may be all or none"),
         }
     }
