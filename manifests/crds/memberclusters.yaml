@@ -176,7 +176,7 @@ spec:
                 nullable: true
                 type: string
               lastHeartbeatTime:
-                description: When the member last answered, to within a minute.
+                description: "When the member last answered: to within a minute, or 0.3 s for each member of a larger fleet."
                 format: date-time
                 nullable: true
                 type: string

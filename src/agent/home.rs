@@ -37,7 +37,7 @@ impl Settings {
         json!({"address": address, "member": member, "credential": credential, TRUST_KEY: trust})
     }
 
-    fn from_data(data: &Value) -> Result<Self> {
+    pub(super) fn from_data(data: &Value) -> Result<Self> {
         let entry = |key: &str| {
             let bytes = data[key].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
             bytes.and_then(|bytes| String::from_utf8(bytes).ok()).with_context(|| format!("it has no text under {key}"))

@@ -1,6 +1,8 @@
 //! The agent: it runs beside a member that accepts no connections, dials every replica, and carries their requests.
 
 mod dial;
+#[cfg(test)]
+mod fuzz;
 mod home;
 mod relay;
 mod roster;

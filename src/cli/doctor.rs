@@ -21,12 +21,9 @@ use super::{
     hub::HubArgs,
 };
 use crate::{
-    api::{HubConfig, Resource, SYSTEM_NAMESPACE, fleet},
+    api::{HubConfig, Resource, SERVER, SYSTEM_NAMESPACE, fleet},
     client::{ApiError, Call, Client},
 };
-
-/// The name of the server's account, roles, Deployment and Lease.
-const SERVER: &str = "lockstep";
 
 #[derive(clap::Args)]
 pub struct Doctor {

@@ -131,7 +131,7 @@ impl Install {
         let Some(path) = &self.server_kubeconfig else { return Ok(None) };
         let credential = hub.credential(SERVER, TOKEN_LIFETIME).await?;
         write_private(path, &credential.kubeconfig)?;
-        say!("Wrote {}. Its token expires at {}: install again to renew it.", path.display(), credential.expires);
+        say!("Wrote {}. Its token lasts until {}, and the server renews it there.", path.display(), credential.expires);
         Ok(Some(args::shell_word(path)))
     }
 

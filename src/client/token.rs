@@ -47,7 +47,7 @@ impl Token {
         Some(Self { expires: time("exp")?, issued: time("iat")?, text, account })
     }
 
-    fn lifetime(&self) -> Duration {
+    pub fn lifetime(&self) -> Duration {
         self.expires.duration_since(self.issued).try_into().unwrap_or_default()
     }
 

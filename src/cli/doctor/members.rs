@@ -1,6 +1,5 @@
 //! Each member, as the leader last saw it, and its stored token.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -11,29 +10,13 @@ use super::{
     report::{Finding, State},
 };
 use crate::{
-    api::{KUBECONFIG_KEY, MemberCluster, Resource, documents, json::Object, text},
-    client::{ApiError, Source},
+    api::{KUBECONFIG_KEY, MemberCluster, Resource, json::Object, text},
+    client::{ApiError, Source, Token},
     hub::secret_data,
 };
 
 /// The most minor versions between hub and member that are tested.
 const SKEW: u64 = 1;
-
-/// The life of a token that tells it.
-struct Token {
-    issued: Timestamp,
-    expires: Timestamp,
-}
-
-impl Token {
-    fn of(kubeconfig: &str) -> Option<Self> {
-        let tree = documents::values("", kubeconfig.as_bytes()).ok()?.pop()?;
-        let claims = BASE64_URL_SAFE_NO_PAD.decode(tree.text("/users/0/user/token").split('.').nth(1)?).ok()?;
-        let claims: Value = serde_json::from_slice(&claims).ok()?;
-        let time = |claim: &str| Timestamp::from_second(claims[claim].as_i64()?).ok();
-        Some(Self { issued: time("iat")?, expires: time("exp")? })
-    }
-}
 
 impl Patient<'_> {
     /// `version` is the hub's, and `leads` whether any replica does, if that is known.
@@ -94,7 +77,7 @@ fn rejoin(member: &Value, finding: Finding) -> Finding {
 fn expiry(member: &Value, token: &Token, now: Timestamp) -> Option<Finding> {
     let (name, ends) = (member.name(), token.expires);
     let finding = match std::time::Duration::try_from(ends.duration_since(now)) {
-        Ok(left) if left > ends.duration_since(token.issued).unsigned_abs() / 2 => return None,
+        Ok(left) if left > token.lifetime() / 2 => return None,
         Ok(_) => State::Warning.because(format!("{name}: its token has not been renewed, and expires at {ends:.0}")),
         Err(_) => State::Failed.because(format!("{name}: its token expired at {ends:.0}")),
     };
@@ -162,6 +145,7 @@ fn minor(version: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
     use serde_json::json;
 
     use super::*;
