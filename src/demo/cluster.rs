@@ -23,6 +23,22 @@ const HOUSEKEEPING: &str = "namespace-controller,garbage-collector-controller,se
     persistentvolume-protection-controller";
 /// The simulated node sends no heartbeats.
 const ALL_BUT_NODE_HEALTH: &str = "*,-node-lifecycle-controller";
+/// These get no watch cache. Each cache costs a message from etcd every second, and with a cache for every resource,
+/// some thirty idle API servers would fill two cores.
+const SELDOM_USED: &str = "endpoints limitranges nodes persistentvolumes podtemplates \
+    replicationcontrollers resourcequotas apiservices.apiregistration.k8s.io certificatesigningrequests.certificates.k8s.io \
+    clusterrolebindings.rbac.authorization.k8s.io clusterroles.rbac.authorization.k8s.io \
+    rolebindings.rbac.authorization.k8s.io roles.rbac.authorization.k8s.io controllerrevisions.apps daemonsets.apps \
+    replicasets.apps statefulsets.apps cronjobs.batch csidrivers.storage.k8s.io csinodes.storage.k8s.io \
+    csistoragecapacities.storage.k8s.io storageclasses.storage.k8s.io volumeattachments.storage.k8s.io \
+    volumeattributesclasses.storage.k8s.io deviceclasses.resource.k8s.io resourceclaims.resource.k8s.io \
+    resourceclaimtemplates.resource.k8s.io resourceslices.resource.k8s.io endpointslices.discovery.k8s.io \
+    flowschemas.flowcontrol.apiserver.k8s.io prioritylevelconfigurations.flowcontrol.apiserver.k8s.io \
+    horizontalpodautoscalers.autoscaling ingressclasses.networking.k8s.io ingresses.networking.k8s.io \
+    ipaddresses.networking.k8s.io networkpolicies.networking.k8s.io servicecidrs.networking.k8s.io \
+    poddisruptionbudgets.policy priorityclasses.scheduling.k8s.io runtimeclasses.node.k8s.io \
+    validatingadmissionpolicies.admissionregistration.k8s.io \
+    validatingadmissionpolicybindings.admissionregistration.k8s.io pods persistentvolumeclaims serviceaccounts services";
 
 /// What runs beside an API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,6 +198,7 @@ impl Cluster {
             format!("--service-account-key-file={name}-accounts.pub"),
             format!("--service-account-signing-key-file={name}-accounts.key"),
             format!("--service-cluster-ip-range=10.{}.0.0/20", self.number),
+            format!("--watch-cache-sizes={}#0", SELDOM_USED.replace(' ', "#0,")),
         ]);
         command.envs(self.spec.env.iter().cloned());
         let mut process = Process::spawn(command.args(&self.spec.flags), &self.site.log(&format!("{name}-apiserver")))?;

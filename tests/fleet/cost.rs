@@ -5,20 +5,21 @@ use crate::support::*;
 const FINALIZER: &str = "lockstep.dev/copies";
 
 /// What the members' own API servers have counted for a kind: dry runs, writes and reads of one object.
-fn calls(t: &Scope, kind: Kind) -> Vec<[u64; 3]> {
-    let of = |member: &Cluster| {
+fn calls(members: &[Counts], kind: Kind) -> Vec<[u64; 3]> {
+    let of = |member: &Counts| {
         let reads = member.requests(kind, &["verb=\"GET\""]);
         [member.requests(kind, &["dry_run=\"All\""]), member.writes(kind), reads]
     };
-    t.members.iter().map(of).collect()
+    members.iter().map(of).collect()
 }
 
 /// The calls that each member gets for `kinds` from `change` until its record is in step, and the hub's writes of
 /// Deployments, records and Events.
 fn cost(t: &Scope, name: &str, kinds: &[Kind], change: impl FnOnce()) -> (Vec<Vec<[u64; 3]>>, u64) {
     let count = || {
-        let hub: u64 = [DEPLOYMENT, RECORD, EVENT].map(|kind| t.hub.writes(kind)).iter().sum();
-        (Vec::from_iter(kinds.iter().map(|kind| calls(t, *kind))), hub)
+        let (hub, members) = (t.hub.counts(), Vec::from_iter(t.members.iter().map(Cluster::counts)));
+        let hub: u64 = [DEPLOYMENT, RECORD, EVENT].map(|kind| hub.writes(kind)).iter().sum();
+        (Vec::from_iter(kinds.iter().map(|kind| calls(&members, *kind))), hub)
     };
     let before = count();
     change();
@@ -77,7 +78,7 @@ fn a_lone_member_refuses_with_nothing_written_and_no_dependency_left() {
     for object in [deployment("web", "app:1"), deployment_reading("web", &["settings"])] {
         t.hub.apply(object).fails(&["member-1", "exceeded quota"]);
         t.assert_nowhere(DEPLOYMENT, "web");
-        t.assert_nowhere(CONFIG_MAP, "settings");
+        assert_eq!(t.holders(CONFIG_MAP, "settings"), [""; 0]);
     }
 }
 

@@ -65,9 +65,14 @@ fn with_lockstep_stopped_writes_succeed_and_are_delivered_on_restart() {
 
     t.hub.apply(file(&[deployment("web", "app:2"), deployment("new", "app:1")])).ok();
     t.hub.kubectl("delete deployment/doomed --wait=false").ok();
+    let mut pod = pod_template("own", "app:1");
+    pod["spec"]["containers"][0]["securityContext"] = json!({
+        "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
     let own = [
         SERVICE_ACCOUNT.named("default", json!({})),
-        POD.named("own", pod_template("own", "app:1")),
+        POD.named("own", pod),
         secret("own", "1"),
         LEASE.named("own", json!({})),
     ];

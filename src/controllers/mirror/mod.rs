@@ -11,14 +11,12 @@ mod triggers;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
-
 use super::{Context, lanes::Lanes, owned::Tracks, queue::Queue};
 use crate::{
     api::ObjectKey,
     plan::{MirrorRule, RuleId, RuleKind, Site},
 };
+use parking_lot::Mutex;
 
 const PASSES_AT_ONCE: usize = 16;
 const JOBS_PER_SITE: usize = 4;
@@ -30,8 +28,7 @@ const GATHER: Duration = Duration::from_millis(100);
 struct Book {
     mirror: Option<Arc<MirrorRule>>,
     tracks: Tracks,
-    /// Since when its status has waited for looks that are under way.
-    unsettled: Option<Instant>,
+    patience: status::Patience,
 }
 
 struct Mirrors {

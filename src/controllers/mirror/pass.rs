@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-
 use super::{Book, Mirrors, rule_id, status};
 use crate::{
     api::{CopyState, MirrorStatus, ObjectKey},
     controllers::{
-        owned::{Outcome, Phase, RETRY_CEILING},
+        owned::{Outcome, Phase},
         rule_status::write_status,
     },
     plan::{MirrorPlan, Place, Rule, Site, Snapshot, Want},
@@ -128,11 +126,6 @@ fn survey(
         }
         true
     });
-    // A status for each step of 500 deliveries would help nobody, and after a restart would be a write at rest.
-    let settled = states.iter().all(|(_, outcome)| outcome.is_some());
-    let waiting = !settled && book.unsettled.get_or_insert_with(Instant::now).elapsed() < RETRY_CEILING;
-    if !waiting {
-        book.unsettled = None;
-    }
+    let waiting = book.patience.lasts(states.iter().filter(|(_, outcome)| outcome.is_none()).count());
     ((!waiting).then(|| status::draw_up(rule, plan, &states)), again)
 }

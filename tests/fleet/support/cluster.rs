@@ -254,34 +254,24 @@ impl Cluster {
         self.must("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"] == true
     }
 
-    /// How many real writes of a kind the API server has been sent since it started, by anyone, changing anything or not.
+    /// The API server's metrics, now.
+    #[track_caller]
+    pub fn counts(&self) -> Counts {
+        Counts::read(&self.plane.api.read("/metrics").unwrap())
+    }
+
     #[track_caller]
     pub fn writes(&self, kind: Kind) -> u64 {
-        let (metrics, resource) = (self.plane.api.read("/metrics").unwrap(), format!("resource=\"{}\"", kind.plural));
-        let count =
-            |verb| sum(&metrics, "apiserver_request_total", &[&resource, "dry_run=\"\"", &format!("verb=\"{verb}\"")]);
-        ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(count).iter().sum::<f64>() as u64
+        self.counts().writes(kind)
     }
 
-    /// How many requests for a kind have been answered whose labels hold all these texts, such as `verb="GET"`.
     #[track_caller]
     pub fn requests(&self, kind: Kind, labels: &[&str]) -> u64 {
-        let (metrics, resource) = (self.plane.api.read("/metrics").unwrap(), format!("resource=\"{}\"", kind.plural));
-        sum(&metrics, "apiserver_request_total", &[&[resource.as_str()], labels].concat()) as u64
+        self.counts().requests(kind, labels)
     }
 
-    /// How many watches of a kind are open, whoever's they are.
     #[track_caller]
     pub fn watches(&self, kind: Kind) -> u64 {
-        let (metrics, resource) = (self.plane.api.read("/metrics").unwrap(), format!("resource=\"{}\"", kind.plural));
-        sum(&metrics, "apiserver_longrunning_requests", &[&resource, "verb=\"WATCH\""]) as u64
+        self.counts().watches(kind)
     }
-}
-
-/// Adds up the samples of a metric whose labels hold all these texts.
-pub fn sum(metrics: &str, name: &str, labels: &[&str]) -> f64 {
-    let samples =
-        metrics.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with(['{', ' ']));
-    let wanted = samples.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-    wanted.map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }

@@ -238,7 +238,7 @@ impl Fleet {
     /// The sum of the server's samples of a metric whose labels hold all these texts, such as `verdict="deny"`.
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
-        cluster::sum(&self.server.probes.read("/metrics").unwrap(), name, labels)
+        sum(&self.server.probes.read("/metrics").unwrap(), name, labels)
     }
 
     pub fn log(&self) -> String {
