@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, header};
+use http_body_util::BodyExt;
 use kube::client::Body;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -16,7 +17,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const USER_AGENT: &str = concat!("lockstep/", env!("CARGO_PKG_VERSION"));
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) fn encode(text: &str) -> impl std::fmt::Display {
+pub(super) fn encode(text: &str) -> PercentEncode<'_> {
     utf8_percent_encode(text, RESERVED)
 }
 
@@ -74,13 +75,14 @@ impl Call {
         if !text::is_path_segment(segment) {
             self.fault = Some(format!("{segment:?} is not a valid name"));
         }
-        self.path = format!("{}/{}", self.path, encode(segment));
+        self.path.push('/');
+        self.path.extend(encode(segment));
         self
     }
 
     pub fn query(mut self, key: &str, value: &str) -> Self {
-        let separator = if self.query.is_empty() { '?' } else { '&' };
-        self.query = format!("{}{separator}{key}={}", self.query, encode(value));
+        let separator = if self.query.is_empty() { "?" } else { "&" };
+        self.query.extend([separator, key, "="].into_iter().chain(encode(value)));
         self
     }
 
@@ -179,7 +181,7 @@ impl Client {
         let timeout = call.timeout;
         let exchange = async {
             let (head, body) = self.raw(call.build()?, Lane::Request).await?.into_parts();
-            let body = body.collect_bytes().await.map_err(|error| ApiError::transport(&error))?;
+            let body = body.collect().await.map_err(|error| ApiError::transport(&error))?.to_bytes();
             if !head.status.is_success() {
                 return Err(ApiError::from_answer(head.status.as_u16(), &body));
             }

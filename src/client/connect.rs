@@ -28,6 +28,7 @@ use crate::api::text;
 const STREAMS_PER_CONNECTION: usize = 80;
 
 type Dialer = BoxCloneSyncService<Uri, TokioIo<tokio::net::TcpStream>, BoxError>;
+type Transport = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
 type Pool = legacy::Client<HttpsConnector<Dialer>, Body>;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +55,7 @@ pub enum Lane {
 /// A connection to one API server. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    inner: Arc<ArcSwap<kube::Client>>,
+    inner: Arc<ArcSwap<Transport>>,
 }
 
 impl Client {
@@ -88,9 +89,10 @@ impl Client {
     /// One whose requests `transport` carries. Each has a path for an address, and its [`Lane`] as an extension.
     pub fn over<T>(transport: T) -> Self
     where
-        T: Service<Request<Body>, Response = Response<Incoming>, Error = BoxError, Future: Send> + Send + 'static,
+        T: Service<Request<Body>, Response = Response<Incoming>, Error = BoxError, Future: Send>,
+        T: Clone + Send + Sync + 'static,
     {
-        Self { inner: Arc::new(ArcSwap::from_pointee(kube::Client::new(transport, "default"))) }
+        Self { inner: Arc::new(ArcSwap::from_pointee(Transport::new(transport))) }
     }
 
     /// From now on this client and its clones send as `other` does.
@@ -99,9 +101,10 @@ impl Client {
     }
 
     /// Sends a request as it is, with no deadline, and returns whatever the server answers.
-    pub async fn raw(&self, mut request: Request<Body>, lane: Lane) -> Result<Response<Body>, ApiError> {
+    pub async fn raw(&self, mut request: Request<Body>, lane: Lane) -> Result<Response<Incoming>, ApiError> {
         request.extensions_mut().insert(lane);
-        self.inner.load_full().send(request).await.map_err(|error| ApiError::transport(&error))
+        let transport = Transport::clone(&self.inner.load());
+        transport.oneshot(request).await.map_err(|error| ApiError::transport(&*error))
     }
 }
 

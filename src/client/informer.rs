@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{ApiError, Backoff, Call, Client, Lane};
+use super::{ApiError, Backoff, Call, Client, prune};
 use crate::api::{Resource, json::Object};
 
 /// The server ends each watch after about this long. One that outlives it has stalled, and is opened anew.
@@ -22,11 +22,19 @@ pub struct Source {
     pub namespaces: Vec<String>,
     pub label_selector: Option<String>,
     pub metadata_only: bool,
+    /// Whether `managedFields` says which fields each manager has.
+    pub field_sets: bool,
 }
 
 impl Source {
     pub fn all(resource: impl Into<Arc<Resource>>) -> Self {
-        Self { resource: resource.into(), namespaces: Vec::new(), label_selector: None, metadata_only: false }
+        Self {
+            resource: resource.into(),
+            namespaces: Vec::new(),
+            label_selector: None,
+            metadata_only: false,
+            field_sets: true,
+        }
     }
 
     pub fn within(mut self, namespace: Option<&str>) -> Self {
@@ -41,6 +49,11 @@ impl Source {
 
     pub fn metadata_only(mut self) -> Self {
         self.metadata_only = true;
+        self
+    }
+
+    pub fn without_field_sets(mut self) -> Self {
+        self.field_sets = false;
         self
     }
 
@@ -65,7 +78,8 @@ impl Source {
 
     /// Items of built-in lists carry no type, and partial ones the wrong one.
     fn read(&self, raw: &RawValue) -> Option<Value> {
-        let Ok(mut object @ Value::Object(_)) = serde_json::from_str(raw.get()) else {
+        let read = if self.field_sets { serde_json::from_str(raw.get()) } else { prune::without_field_sets(raw.get()) };
+        let Ok(mut object @ Value::Object(_)) = read else {
             tracing::warn!(resource = self.resource.qualified(), "passing over an object that is nested too deeply");
             return None;
         };
@@ -176,10 +190,8 @@ impl Client {
         let call =
             source.call(scope, "PartialObjectMetadata").query("watch", "true").query("allowWatchBookmarks", "true");
         let call = call.query("resourceVersion", version).query("timeoutSeconds", &seconds.to_string());
-        let (head, mut body) = self.raw(call.build()?, Lane::Stream).await?.into_parts();
-        if !head.status.is_success() {
-            return Err(ApiError::from_answer(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default()));
-        }
+        // The head holds the stream's place on its connection.
+        let (_head, mut body) = self.open(call).await?.into_parts();
         let mut pending = Vec::new();
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame.map_err(|error| ApiError::transport(&error))?.into_data() else { continue };

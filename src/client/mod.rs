@@ -10,6 +10,7 @@ mod error;
 mod fuzz;
 mod informer;
 mod limits;
+mod prune;
 mod stream;
 mod task;
 mod token;

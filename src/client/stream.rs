@@ -1,8 +1,9 @@
 //! Answers that are read while they arrive.
 
 use futures::{Stream, stream};
-use http::HeaderMap;
+use http::{HeaderMap, Response};
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use serde_json::Value;
 
 use super::{ApiError, Call, Client, Lane, User};
@@ -17,14 +18,20 @@ impl User {
 }
 
 impl Client {
-    /// Opens a watch. Its events end when the server ends it or the connection fails.
-    pub async fn events(&self, call: Call) -> Result<impl Stream<Item = Value> + Send + use<>, ApiError> {
-        let response = self.raw(call.query("watch", "true").build()?, Lane::Stream).await?;
+    /// An answer that may never end, if it is a success.
+    pub(super) async fn open(&self, call: Call) -> Result<Response<Incoming>, ApiError> {
+        let response = self.raw(call.build()?, Lane::Stream).await?;
         let status = response.status();
         if !status.is_success() {
-            let body = response.into_body().collect_bytes().await.unwrap_or_default();
+            let body = response.into_body().collect().await.unwrap_or_default().to_bytes();
             return Err(ApiError::from_answer(status.as_u16(), &body));
         }
+        Ok(response)
+    }
+
+    /// Opens a watch. Its events end when the server ends it or the connection fails.
+    pub async fn events(&self, call: Call) -> Result<impl Stream<Item = Value> + Send + use<>, ApiError> {
+        let response = self.open(call.query("watch", "true")).await?;
         Ok(stream::unfold((response, Vec::new()), async |(mut response, mut unread): (_, Vec<u8>)| {
             loop {
                 if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {

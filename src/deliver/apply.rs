@@ -1,5 +1,7 @@
 //! Forced server-side apply, with a precondition.
 
+use std::{borrow::Cow, collections::BTreeMap};
+
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::{Value, json};
 
@@ -92,9 +94,9 @@ impl Target {
         if manifest.origin.owner.is_none() && self.contact.id.as_ref() == Some(&self.hub.stamp.cluster) {
             return Err(Failure::Later("it is the hub, which holds the object itself".into()));
         }
-        let mut body = fitted.body().clone();
+        let (mut body, mut metadata) = (Cow::Borrowed(fitted.body()), fitted.body()["metadata"].clone());
         if let Some(follows) = fitted.follows {
-            map_at(&mut body, &["metadata", "annotations"]).insert(marks::FOLLOWS.into(), follows.into());
+            map_at(&mut metadata, &["annotations"]).insert(marks::FOLLOWS.into(), follows.into());
         }
         let preconditions = match guard {
             Guard::Unguarded => json!({}),
@@ -103,9 +105,10 @@ impl Target {
             Guard::Same(live) => json!({"uid": live.uid()}),
             Guard::Unchanged(live) => json!({"uid": live.uid(), "resourceVersion": live.resource_version()}),
         };
-        json_patch::merge(&mut body["metadata"], &preconditions);
+        json_patch::merge(&mut metadata, &preconditions);
         loop {
-            let call = Call::object(&manifest.resource, key.namespace(), &key.name).apply(&body).dry_run(dry);
+            let call = Call::object(&manifest.resource, key.namespace(), &key.name);
+            let call = call.apply(&with_metadata(&body, &metadata)).dry_run(dry);
             match self.send(if dry { "dry_run" } else { "apply" }, call).await {
                 Ok(reply) => {
                     return Ok(Reply {
@@ -113,7 +116,7 @@ impl Target {
                         ..reply
                     });
                 }
-                Err(error) if self.drop_defaults(manifest, &error, &mut body).await => {}
+                Err(error) if self.drop_defaults(manifest, &error, body.to_mut()).await => {}
                 Err(error) => return Err(Failure::read(&error, |text| manifest.redact(text))),
             }
         }
@@ -147,4 +150,10 @@ impl Target {
             written => written.map(drop),
         }
     }
+}
+
+/// Spares each member's request a copy of the whole manifest.
+fn with_metadata<'a>(body: &'a Value, metadata: &'a Value) -> BTreeMap<&'a str, &'a Value> {
+    let fields = body.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+    fields.chain([("metadata", metadata)]).collect()
 }

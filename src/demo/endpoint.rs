@@ -57,7 +57,7 @@ impl Endpoint {
         request.headers_mut().insert(http::header::USER_AGENT, http::HeaderValue::from_static("demo"));
         let exchange = async {
             let (head, body) = self.0.raw(request.map(Into::into), Lane::Request).await?.into_parts();
-            Ok(http::Response::from_parts(head, body.collect_bytes().await?))
+            Ok(http::Response::from_parts(head, http_body_util::BodyExt::collect(body).await?.to_bytes()))
         };
         tokio::time::timeout(TIMEOUT, exchange).await.context("no answer")?
     }

@@ -8,6 +8,7 @@ use std::{
 use futures::{StreamExt, stream};
 use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use kube::client::Body;
 use serde_json::{Value, json};
 
@@ -100,7 +101,7 @@ impl FleetApi {
     }
 
     /// The right to `all` opens no member that is closed to the caller.
-    async fn put(&self, question: &Question<'_>, name: &str) -> Outcome<Response<Body>> {
+    async fn put(&self, question: &Question<'_>, name: &str) -> Outcome<Response<Incoming>> {
         self.require(question.user, proxy::right("get", name)).await?;
         let mut headers = question.user.impersonation()?;
         headers.insert(header::ACCEPT, question.accept.clone());

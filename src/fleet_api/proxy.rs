@@ -114,14 +114,14 @@ impl FleetApi {
     }
 
     /// Passes a member's answer on while it arrives.
-    pub(super) fn relay(&self, mut response: Response<Body>) -> Answer {
+    pub(super) fn relay(&self, mut response: Response<Incoming>) -> Answer {
         let (status, mut headers) = (response.status(), std::mem::take(response.headers_mut()));
         let own = [header::TRANSFER_ENCODING, header::SET_COOKIE].into_iter();
         for name in own.chain((status != StatusCode::SWITCHING_PROTOCOLS).then_some(header::CONNECTION)) {
             headers.remove(name);
         }
         // The whole response is kept, because its extensions hold its place on the connection.
-        let frames = stream::unfold(response, async |mut response: Response<Body>| {
+        let frames = stream::unfold(response, async |mut response: Response<Incoming>| {
             Some((response.body_mut().frame().await?.map_err(BoxError::from), response))
         });
         let mut answer = Response::new(StreamBody::new(frames.take_until(self.stopped())).boxed_unsync());
@@ -141,7 +141,12 @@ pub(super) fn onward(path: &str, query: &str, headers: HeaderMap, body: Body) ->
     Ok(request)
 }
 
-pub(super) async fn send(contact: &Contact, name: &str, request: Request<Body>, lane: Lane) -> Outcome<Response<Body>> {
+pub(super) async fn send(
+    contact: &Contact,
+    name: &str,
+    request: Request<Body>,
+    lane: Lane,
+) -> Outcome<Response<Incoming>> {
     let response = contact.client.raw(request, lane).await.map_err(|error| unreachable(name, error))?;
     match response.status() {
         StatusCode::UNAUTHORIZED => Err(unreachable(name, "it does not accept Lockstep's credential")),

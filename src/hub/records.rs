@@ -78,10 +78,13 @@ impl Keeper for RecordKeeper {
 impl Records {
     pub(super) fn start(client: &Client, listeners: &Arc<Listeners<HubEvent>>, demand: &Arc<Notify>) -> Self {
         let keeper = RecordKeeper { kinds: Arc::default(), listeners: listeners.clone(), demand: demand.clone() };
+        let cache = |resource: Resource| {
+            Cache::start(client.clone(), Source::all(resource).without_field_sets(), keeper.clone())
+        };
         Self {
             client: client.clone(),
-            namespaced: Cache::start(client.clone(), Source::all(Resource::of::<Propagation>()), keeper.clone()),
-            cluster: Cache::start(client.clone(), Source::all(Resource::of::<ClusterPropagation>()), keeper.clone()),
+            namespaced: cache(Resource::of::<Propagation>()),
+            cluster: cache(Resource::of::<ClusterPropagation>()),
             kinds: keeper.kinds,
             drafts: Mutex::default(),
         }

@@ -181,8 +181,11 @@ impl Watches {
             if syncer.state != ResourceState::Accepted {
                 syncer.cache = None;
             } else if syncer.cache.is_none() {
-                let mut source =
-                    Source::all(watched.resource.clone()).labelled(format!("{}={}", marks::HUB, self.hub.stamp.hub));
+                let mut source = Source::all(watched.resource.clone()).without_field_sets().labelled(format!(
+                    "{}={}",
+                    marks::HUB,
+                    self.hub.stamp.hub
+                ));
                 source.namespaces = namespaces.to_vec();
                 let keeper = CopyKeeper {
                     hub: self.hub.clone(),
