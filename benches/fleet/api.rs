@@ -91,11 +91,11 @@ impl Metrics {
         values.map(|(_, value)| value.parse::<f64>().context("a metric is no number")).sum()
     }
 
-    /// Writes to etcd, apart from leases and members' heartbeats, which go on at rest.
+    /// Writes to etcd, apart from leases, members' heartbeats and the hub's own notes on whether the fleet API answers.
     pub fn storage_writes(&self) -> Result<f64> {
         self.sum("etcd_requests_total", |labels| {
             ["create", "update", "delete"].iter().any(|verb| labels.contains(&format!("operation=\"{verb}\"")))
-                && !["leases", "memberclusters"].iter().any(|resource| labels.contains(resource))
+                && !["leases", "memberclusters", "apiservices"].iter().any(|resource| labels.contains(resource))
         })
     }
 

@@ -130,7 +130,9 @@ impl Call {
 
     /// Forced server-side apply.
     pub fn apply(self, object: &impl Serialize) -> Self {
-        self.write(Method::PATCH, "application/apply-patch+yaml", object).query("force", "true")
+        // An apply fails on unknown fields anyway. Validation would only parse the body again, for duplicate keys.
+        let call = self.write(Method::PATCH, "application/apply-patch+yaml", object);
+        call.query("force", "true").query("fieldValidation", "Ignore")
     }
 
     pub fn merge(self, patch: &impl Serialize) -> Self {

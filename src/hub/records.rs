@@ -169,6 +169,6 @@ impl Records {
         } else {
             Call::collection(&resource, key.namespace()).create(&object)
         };
-        self.client.send(write).await.map(drop)
+        self.client.send(write.query("fieldValidation", "Ignore")).await.map(drop)
     }
 }
