@@ -56,6 +56,7 @@ impl Admission {
                 Err(error) if error.is(403) && error.to_string().contains("cannot patch") => {
                     let mut whole =
                         if resource.kind.is("", "Service") { bare(&review.object) } else { review.object.clone() };
+                    retain(&mut whole, "/metadata", |field| field != "managedFields");
                     // Custom resources cannot be replaced without naming a version.
                     whole["metadata"]["resourceVersion"] = review.old_object.resource_version().into();
                     send(itself.replace(&whole)).await

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
-    api::{GroupKind, ObjectKey, text},
+    api::{GroupKind, ObjectKey, field_sets, text},
     client::User,
     hub::Webhook,
     metrics::METRICS,
@@ -51,9 +51,9 @@ pub struct Review {
     pub(super) namespace: Option<String>,
     pub(super) operation: Operation,
     pub(super) user_info: User,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "field_sets::folded")]
     pub(super) object: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "field_sets::folded")]
     pub(super) old_object: Value,
     #[serde(default)]
     pub(super) dry_run: bool,

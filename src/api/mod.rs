@@ -5,6 +5,7 @@ mod condition;
 mod crds;
 pub mod documents;
 mod federated_type;
+pub mod field_sets;
 pub mod fleet;
 #[cfg(test)]
 mod fuzz;

@@ -6,8 +6,8 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{ApiError, Backoff, Call, Client, prune};
-use crate::api::{Resource, json::Object};
+use super::{ApiError, Backoff, Call, Client};
+use crate::api::{Resource, field_sets, json::Object};
 
 /// The server ends each watch after about this long. One that outlives it has stalled, and is opened anew.
 const WATCH_SECONDS: std::ops::Range<u64> = 40..60;
@@ -22,8 +22,8 @@ pub struct Source {
     pub namespaces: Vec<String>,
     pub label_selector: Option<String>,
     pub metadata_only: bool,
-    /// Whether `managedFields` says which fields each manager has.
-    pub field_sets: bool,
+    /// Whether the objects' [`field_sets`] are folded.
+    pub folded: bool,
 }
 
 impl Source {
@@ -33,7 +33,7 @@ impl Source {
             namespaces: Vec::new(),
             label_selector: None,
             metadata_only: false,
-            field_sets: true,
+            folded: false,
         }
     }
 
@@ -52,8 +52,8 @@ impl Source {
         self
     }
 
-    pub fn without_field_sets(mut self) -> Self {
-        self.field_sets = false;
+    pub fn folded(mut self) -> Self {
+        self.folded = true;
         self
     }
 
@@ -78,7 +78,7 @@ impl Source {
 
     /// Items of built-in lists carry no type, and partial ones the wrong one.
     fn read(&self, raw: &RawValue) -> Option<Value> {
-        let read = if self.field_sets { serde_json::from_str(raw.get()) } else { prune::without_field_sets(raw.get()) };
+        let read = if self.folded { field_sets::folded(raw) } else { Value::deserialize(raw) };
         let Ok(mut object @ Value::Object(_)) = read else {
             tracing::warn!(resource = self.resource.qualified(), "passing over an object that is nested too deeply");
             return None;

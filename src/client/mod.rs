@@ -10,7 +10,6 @@ mod error;
 mod fuzz;
 mod informer;
 mod limits;
-mod prune;
 mod stream;
 mod task;
 mod token;

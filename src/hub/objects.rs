@@ -144,7 +144,7 @@ impl Hub {
                     demand: self.demand.clone(),
                 };
                 KindCache {
-                    cache: Cache::start(self.client.clone(), Source::all(watched.resource.clone()), keeper),
+                    cache: Cache::start(self.client.clone(), Source::all(watched.resource.clone()).folded(), keeper),
                     watched,
                     index,
                 }

@@ -78,9 +78,7 @@ impl Keeper for RecordKeeper {
 impl Records {
     pub(super) fn start(client: &Client, listeners: &Arc<Listeners<HubEvent>>, demand: &Arc<Notify>) -> Self {
         let keeper = RecordKeeper { kinds: Arc::default(), listeners: listeners.clone(), demand: demand.clone() };
-        let cache = |resource: Resource| {
-            Cache::start(client.clone(), Source::all(resource).without_field_sets(), keeper.clone())
-        };
+        let cache = |resource: Resource| Cache::start(client.clone(), Source::all(resource).folded(), keeper.clone());
         Self {
             client: client.clone(),
             namespaced: cache(Resource::of::<Propagation>()),

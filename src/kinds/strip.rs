@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Knowledge;
 use crate::api::{
-    GroupKind,
+    GroupKind, field_sets,
     json::{Object, Pointer, retain},
     marks,
 };
@@ -76,7 +76,7 @@ impl Owners {
     }
 
     fn managers(&self, path: &[&str]) -> impl Iterator<Item = &str> {
-        let owns = move |entry: &&Value| !path.iter().fold(&entry["fieldsV1"], |set, step| &set[step]).is_null();
+        let owns = move |entry: &&Value| !path.iter().fold(&*field_sets::of(entry), |set, step| &set[step]).is_null();
         self.0.list("").iter().filter(owns).map(|entry| entry.text("/manager"))
     }
 }

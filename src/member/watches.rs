@@ -181,7 +181,7 @@ impl Watches {
             if syncer.state != ResourceState::Accepted {
                 syncer.cache = None;
             } else if syncer.cache.is_none() {
-                let mut source = Source::all(watched.resource.clone()).without_field_sets().labelled(format!(
+                let mut source = Source::all(watched.resource.clone()).folded().labelled(format!(
                     "{}={}",
                     marks::HUB,
                     self.hub.stamp.hub
