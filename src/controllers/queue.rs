@@ -18,6 +18,9 @@ use crate::metrics::{Front, METRICS};
 /// While people write, a queue that makes way for them starts one key of a resync in this time.
 const POLITE_PACE: Duration = Duration::from_millis(50);
 
+/// Work that never waits gives up its thread this often, so that reviews are answered meanwhile.
+const SLICE: Duration = Duration::from_millis(1);
+
 /// Why a key is queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -34,6 +37,7 @@ pub struct Queue<K> {
     state: Mutex<State<K>>,
     stirred: Notify,
     bustle: Option<Arc<Bustle>>,
+    polite: bool,
     depth: Gauge,
     waits: Histogram,
     front: Arc<Front>,
@@ -59,16 +63,23 @@ impl<K: Clone + Ord + Hash> Queue<K> {
             state: Mutex::new(State { waiting, active: HashMap::new(), counted: 0 }),
             stirred: Notify::new(),
             bustle: None,
+            polite: false,
             front: METRICS.front(name),
             depth: METRICS.queue_depth.get_or_create(&[("queue", name)]).clone(),
             waits: METRICS.queue_seconds.get_or_create(&[("queue", name)]).clone(),
         }
     }
 
-    /// For work that loads API servers: a resync slows down while people write.
-    pub fn making_way_for(mut self, bustle: &Arc<Bustle>) -> Self {
+    /// While people write, keys that wait anyway come due together.
+    pub fn batched_by(mut self, bustle: &Arc<Bustle>) -> Self {
         self.bustle = Some(bustle.clone());
         self
+    }
+
+    /// For work that loads API servers: besides, a resync slows down while people write.
+    pub fn making_way_for(mut self, bustle: &Arc<Bustle>) -> Self {
+        self.polite = true;
+        self.batched_by(bustle)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State<K>) -> T) -> T {
@@ -90,9 +101,16 @@ impl<K: Clone + Ord + Hash> Queue<K> {
 
     /// Of several times for one key, the earliest stands.
     pub fn add_for(&self, cause: Cause, keys: impl IntoIterator<Item = K>, delay: Duration) {
-        let time = Instant::now() + delay;
-        self.change(|state| keys.into_iter().for_each(|key| state.schedule(cause, key, time)));
-        self.stirred.notify_one();
+        let bustle = self.bustle.as_ref().filter(|_| !delay.is_zero());
+        let time = bustle.map_or_else(|| Instant::now() + delay, |bustle| bustle.beat_after(delay));
+        let sooner = self.change(|state| {
+            let first = state.waiting[cause as usize].by_time.first().map(|(time, _)| *time);
+            keys.into_iter().for_each(|key| state.schedule(cause, key, time));
+            first.is_none_or(|first| time < first)
+        });
+        if sooner {
+            self.stirred.notify_one();
+        }
     }
 
     /// Why a key is at work, so that the work which follows from it can be queued alike.
@@ -103,13 +121,14 @@ impl<K: Clone + Ord + Hash> Queue<K> {
     /// Works on up to `width` keys at a time, without end. `work` says when it wants its key again, if ever.
     pub async fn run<F: Future<Output = Option<Duration>>>(&self, width: usize, work: impl Fn(K) -> F) {
         let mut running = FuturesUnordered::new();
-        let mut resync_from = Instant::now();
+        let (mut resync_from, mut yielded) = (Instant::now(), std::time::Instant::now());
         loop {
             let now = Instant::now();
             let next = self.state.lock().next(width, resync_from, now);
             if let Some((_, cause)) = next.filter(|(time, _)| *time <= now) {
                 let Some((key, due)) = self.change(|state| state.take(cause)) else { continue };
-                if cause == Cause::Resync && self.bustle.as_ref().is_some_and(|bustle| bustle.goes_on()) {
+                if cause == Cause::Resync && self.polite && self.bustle.as_ref().is_some_and(|bustle| bustle.goes_on())
+                {
                     resync_from = now + POLITE_PACE;
                 }
                 self.waits.observe((now - due).as_secs_f64());
@@ -120,8 +139,10 @@ impl<K: Clone + Ord + Hash> Queue<K> {
             tokio::select! {
                 Some((key, again)) = running.next() => {
                     self.change(|state| state.finish(key, again));
-                    // Work that never waits must not keep this thread from answering reviews.
-                    tokio::task::yield_now().await;
+                    if yielded.elapsed() > SLICE {
+                        tokio::task::yield_now().await;
+                        yielded = std::time::Instant::now();
+                    }
                 }
                 () = tokio::time::sleep_until(next.map_or(now, |(time, _)| time)), if next.is_some() => {}
                 () = self.stirred.notified() => {}
@@ -238,6 +259,25 @@ mod tests {
         };
         tokio::time::timeout(MINUTE, queue.run(4, work)).await.unwrap_err();
         assert_eq!(*started.lock(), [0, 50, 100, 150, 200, 250, 250, 250]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_that_wait_come_due_together_only_while_people_keep_writing() {
+        let (bustle, began, started) = (Arc::<Bustle>::default(), Instant::now(), Mutex::new(Vec::new()));
+        let queue = Queue::new("test").batched_by(&bustle);
+        let add = async {
+            for (at, delay) in [(0, 50), (120, 50), (130, 50), (140, 0), (160, 50), (1000, 50)] {
+                tokio::time::sleep_until(began + Duration::from_millis(at)).await;
+                bustle.note();
+                queue.add(at, Duration::from_millis(delay));
+            }
+        };
+        let work = async |key| {
+            started.lock().push((key, began.elapsed().as_millis()));
+            None
+        };
+        tokio::join!(add, tokio::time::timeout(MINUTE, queue.run(4, work))).1.unwrap_err();
+        assert_eq!(*started.lock(), [(0, 50), (140, 140), (120, 200), (130, 200), (160, 300), (1000, 1050)]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -43,7 +43,8 @@ impl Drop for Term {
 }
 
 pub(super) async fn run(context: Arc<Context>) {
-    let (passes, flushes) = (Queue::new("objects"), Queue::new("records").making_way_for(&context.bustle));
+    let (passes, flushes) =
+        (Queue::new("objects").batched_by(&context.bustle), Queue::new("records").making_way_for(&context.bustle));
     let lanes = Lanes::new("deliveries", JOBS_PER_MEMBER, &context.bustle);
     let term = Term(Arc::new(Reconciler { context, passes, flushes, lanes, ledger: Default::default() }));
     let reconciler = &term.0;
