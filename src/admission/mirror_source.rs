@@ -45,7 +45,7 @@ impl Admission {
             Ok(None) => {}
             Ok(Some((rules, fed))) => {
                 let warnings = Mutex::new(Vec::new());
-                match timeout_at(deadline, self.mirror(review, &rules, &fed, &warnings)).await {
+                match timeout_at(deadline, Box::pin(self.mirror(review, &rules, &fed, &warnings))).await {
                     Ok(Ok(())) => {}
                     Ok(Err(why)) => verdict.warnings.push(late(&why)),
                     Err(_) => verdict.warnings.push(late("the deadline passed before all were written")),

@@ -55,17 +55,18 @@ impl Admission {
 
     pub async fn answer(&self, webhook: Webhook, review: &Review) -> Verdict {
         let rehearsal = review.dry_run && review.user_info.extra.contains_key(REHEARSAL);
+        // Boxed, so that a review carries the state of its own branch alone.
         let outcome = match webhook {
             Webhook::Author => Ok(self.sign_app(review)),
-            Webhook::Own if review.is_of_app() => self.vet_app(review).await,
-            Webhook::Own => self.own(review).await,
+            Webhook::Own if review.is_of_app() => Box::pin(self.vet_app(review)).await,
+            Webhook::Own => Box::pin(self.own(review)).await,
             Webhook::Probe => Ok(Verdict::default()),
             _ if rehearsal || self.is_own_write(review) => Ok(Verdict::default()),
             Webhook::Mutate => self.mutate(review).await,
-            Webhook::Validate if review.is_of_app() => self.try_app(review).await,
-            Webhook::Validate if review.is_of_own_kind() => self.trial(review).await,
+            Webhook::Validate if review.is_of_app() => Box::pin(self.try_app(review)).await,
+            Webhook::Validate if review.is_of_own_kind() => Box::pin(self.trial(review)).await,
             Webhook::Validate if review.operation == Operation::Delete => Ok(self.deletion(review)),
-            Webhook::Validate => self.validate_and_mirror(review).await,
+            Webhook::Validate => Box::pin(self.validate_and_mirror(review)).await,
         };
         outcome.unwrap_or_else(|error| self.give_up(webhook, review, &error.to_string()))
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -179,17 +180,20 @@ impl Reply {
 }
 
 impl Client {
-    pub async fn send(&self, call: Call) -> Result<Reply, ApiError> {
-        let timeout = call.timeout;
+    pub fn send(&self, call: Call) -> BoxFuture<'_, Result<Reply, ApiError>> {
+        let (timeout, request) = (call.timeout, call.build());
         let exchange = async {
-            let (head, body) = self.raw(call.build()?, Lane::Request).await?.into_parts();
+            let (head, body) = self.raw(request?, Lane::Request).await?.into_parts();
             let body = body.collect().await.map_err(|error| ApiError::transport(&error))?.to_bytes();
             if !head.status.is_success() {
                 return Err(ApiError::from_answer(head.status.as_u16(), &body));
             }
             Ok(Reply { body, warnings: head.headers.get_all(header::WARNING).iter().filter_map(warning).collect() })
         };
-        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(ApiError::Timeout(timeout)))
+        // Every caller's future would otherwise hold room for all of this, and be copied with it.
+        Box::pin(
+            async move { tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(ApiError::Timeout(timeout))) },
+        )
     }
 
     pub async fn json(&self, call: Call) -> Result<Value, ApiError> {

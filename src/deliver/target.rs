@@ -77,12 +77,18 @@ impl Target {
     }
 
     /// Gives one stage of a delivery the member's deadline, however many requests it takes.
-    pub async fn in_time<T>(&self, stage: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub fn in_time<T>(
+        &self,
+        stage: impl Future<Output = Result<T, Failure>>,
+    ) -> impl Future<Output = Result<T, Failure>> {
         let deadline = self.member.as_ref().map_or(HUB_DEADLINE, |member| member.deadline);
-        tokio::time::timeout(deadline, stage).await.unwrap_or_else(|_| {
-            self.suspect();
-            Err(Failure::Unreachable(ApiError::Timeout(deadline).to_string()))
-        })
+        let stage = Box::pin(stage);
+        async move {
+            tokio::time::timeout(deadline, stage).await.unwrap_or_else(|_| {
+                self.suspect();
+                Err(Failure::Unreachable(ApiError::Timeout(deadline).to_string()))
+            })
+        }
     }
 
     pub(super) async fn send(&self, verb: &'static str, call: Call) -> Result<Reply, ApiError> {

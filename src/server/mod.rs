@@ -24,7 +24,7 @@ use std::{
 };
 
 use anyhow::Context;
-use futures::future::OptionFuture;
+use futures::{FutureExt, future::OptionFuture};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -101,7 +101,10 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
         Some(certificates.acceptor()?),
         move |request| {
             let (routes, fleet) = (routes.clone(), fleet.clone().filter(|_| FleetApi::serves(request.uri().path())));
-            async move { if let Some(fleet) = fleet { fleet.answer(request).await } else { routes.answer(request).await } }
+            match fleet {
+                Some(fleet) => async move { fleet.answer(request).await }.boxed(),
+                None => routes.answer(request).boxed(),
+            }
         },
         phases,
     ));
