@@ -45,6 +45,8 @@ pub struct MirrorRule {
     pub deleting: bool,
     pub has_finalizer: bool,
     expressions: Vec<Option<Expression>>,
+    /// The positions of the destinations, by the namespace that they name. `None` has those that select theirs.
+    by_namespace: BTreeMap<Option<String>, Vec<usize>>,
     /// The first reason why it cannot work.
     problem: Option<FieldError>,
 }
@@ -65,6 +67,13 @@ impl MirrorRule {
         problems.extend(check::spec(&spec));
         let expressions = check::expressions(&spec, problems);
         let sources = spec.source.iter().map(|each| source(spec.kind, each)).chain(bundled);
+        let mut by_namespace: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (i, each) in spec.destinations.iter().enumerate() {
+            by_namespace
+                .entry(each.namespace.clone().filter(|_| each.namespace_selector.is_none()))
+                .or_default()
+                .push(i);
+        }
         Ok(Self {
             key: ObjectKey::of(object),
             uid: object.uid().into(),
@@ -81,6 +90,7 @@ impl MirrorRule {
             has_finalizer: object.list("/metadata/finalizers").iter().any(|name| name == marks::FINALIZER),
             problem: problems.first().cloned(),
             expressions,
+            by_namespace,
             spec,
         })
     }
@@ -89,6 +99,12 @@ impl MirrorRule {
     pub fn name_at<'a>(&'a self, destination: &'a Destination) -> &'a str {
         let of_source = self.spec.source.as_ref().map(|source| source.name.as_str());
         destination.name.as_deref().or(of_source).unwrap_or(&self.key.name)
+    }
+
+    /// The destinations that name a namespace, or may select it. A scan for each place would be quadratic.
+    fn destinations_near(&self, namespace: &str) -> impl Iterator<Item = &Destination> {
+        let positions = [Some(namespace.to_owned()), None].into_iter().filter_map(|key| self.by_namespace.get(&key));
+        positions.flatten().map(|i| &self.spec.destinations[*i])
     }
 
     /// Whether a change to this hub object can change the plan.

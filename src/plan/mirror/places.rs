@@ -51,7 +51,8 @@ impl<'a> Snapshot<'a> {
     pub fn places(&self, mirror: &MirrorRule, namespaces: &[Arc<HubObject>]) -> BTreeSet<Place> {
         let mut places = BTreeSet::new();
         for destination in &mirror.spec.destinations {
-            let selected = namespaces.iter().filter(|each| reaches(destination, &each.key.name, Some(each)));
+            let candidates = if destination.namespace_selector.is_some() { namespaces } else { &[] };
+            let selected = candidates.iter().filter(|each| reaches(destination, &each.key.name, Some(each)));
             let sites = self.sites(destination);
             for namespace in selected.map(|each| &*each.key.name).chain(destination.namespace.as_deref()) {
                 let key = ObjectKey::new(mirror.resource.kind.clone(), Some(namespace), mirror.name_at(destination));
@@ -64,9 +65,10 @@ impl<'a> Snapshot<'a> {
     /// Whether one of a Mirror's destinations describes this place.
     pub fn chooses(&self, mirror: &MirrorRule, Place { site, key }: &Place) -> bool {
         let Some(name) = key.namespace().filter(|_| key.kind == mirror.resource.kind) else { return false };
-        mirror.spec.destinations.iter().any(|destination| {
+        let namespace = self.objects.get(&ObjectKey::for_namespace(name));
+        mirror.destinations_near(name).any(|destination| {
             mirror.name_at(destination) == &*key.name
-                && reaches(destination, name, self.objects.get(&ObjectKey::for_namespace(name)).as_deref())
+                && reaches(destination, name, namespace.as_deref())
                 && self.includes(destination, site)
         })
     }
@@ -87,7 +89,7 @@ impl<'a> Snapshot<'a> {
         let allowed = (spec.only_namespaces.is_empty() || spec.only_namespaces.iter().any(|only| only == name))
             && spec.allowed_namespaces.matches(namespace.map_or(&bare, |namespace| &namespace.labels));
         let asks = |each: &Destination| names(each, member) && each.namespace.as_deref() == Some(name);
-        (!allowed).then(|| match mirror.spec.destinations.iter().any(asks) {
+        (!allowed).then(|| match mirror.destinations_near(name).any(asks) {
             true => Want::Barred("the member does not allow this namespace".into()),
             false => Want::Nothing,
         })
