@@ -136,7 +136,7 @@ impl Members {
     }
 
     /// Tells `lockstep leave` that the member's agent has revoked its account.
-    pub async fn note_left(self: Arc<Self>, member: MemberName) {
+    pub async fn note_left(&self, member: MemberName) {
         let Ok((secret, _)) = self.stored(&member) else { return };
         let secret = Call::object(&Resource::of::<Secret>(), Some(SYSTEM_NAMESPACE), &secret);
         if let Err(error) = self.hub.client.find(secret.merge(&json!({"stringData": {AGENT_STATE_KEY: LEFT}}))).await {

@@ -175,14 +175,18 @@ impl Door {
     }
 
     /// `lockstep leave` cannot reach the member, so the agent is asked to revoke its account.
-    async fn see_off(&self, member: &Member, mut sender: Sender) {
+    async fn see_off(&self, member: &Member, sender: Sender) {
         loop {
             member.tunnels.leaving().await;
-            match post(&mut sender, wire::TO_LEAVE, Vec::new()).await {
-                // The agent now closes the connection, which must not cut this short.
-                Ok(()) => drop(tokio::spawn(self.members.clone().note_left(member.name.clone()))),
-                Err(error) => tracing::warn!(member = %member.name, %error, "the agent has not revoked its account"),
-            }
+            let (members, name, mut sender) = (self.members.clone(), member.name.clone(), sender.clone());
+            // The agent begins to close the connection before it answers, which must not cut this short.
+            let asking = tokio::spawn(async move {
+                match post(&mut sender, wire::TO_LEAVE, Vec::new()).await {
+                    Ok(()) => members.note_left(name).await,
+                    Err(error) => tracing::warn!(member = %name, %error, "the agent has not revoked its account"),
+                }
+            });
+            let _ = asking.await;
             tokio::time::sleep(RETRY).await;
         }
     }
