@@ -31,7 +31,6 @@ generate:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	$(LOCKSTEP) generate --check
 
 ## The release build on real API servers, against the floor. `make bench ONLY=speed` runs one part.
 bench:

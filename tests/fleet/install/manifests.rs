@@ -116,3 +116,10 @@ fn the_chart_has_the_version_of_the_crate() {
         serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap()).unwrap();
     assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
 }
+
+#[test]
+fn the_generated_files_are_current() {
+    let mut check = std::process::Command::new(LOCKSTEP);
+    let checked = check.args(["generate", "--check"]).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
+}
