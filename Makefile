@@ -1,5 +1,7 @@
 # Most fleet tests wait on API servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 8
+# Dozens of API servers share the cores, so a second thread in each would only spin.
+test chaos: export GOMAXPROCS ?= 1
 LOCKSTEP = cargo run --locked --quiet --
 
 .PHONY: demo demo-down test chaos bench generate lint

@@ -179,6 +179,8 @@ impl Cluster {
             "--client-ca-file=ca.crt",
             "--authorization-mode=RBAC",
             "--allow-privileged",
+            // Counting each resource's objects, for a metric, is a fifth of the work of starting.
+            "--etcd-count-metric-poll-period=0",
             // Nothing would ever take the not-ready taint off the simulated node.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--service-account-issuer=https://kubernetes.default.svc",
