@@ -16,11 +16,13 @@ pub fn differences(now: &History, world: &World) -> Vec<String> {
     let waiting = now.hub.objects.keys().filter(|key| now.hub.at(key, 0).is_some_and(Value::is_deleting));
     let mut found = Vec::from_iter(waiting.map(|key| format!("a finalizer holds {key}")));
     for (number, member) in now.members.iter().enumerate() {
+        let stranded = stranded(now, member, &world.foreign);
         for key in BTreeSet::from_iter(now.hub.objects.keys().chain(member.objects.keys())) {
             let (wanted, held) = (now.wanted(member, key, 0), member.at(key, 0));
             let same = wanted.map(|object| (object.uid().to_owned(), content(object)))
                 == held.map(|copy| (origin(copy), content(copy)));
-            if !same && !world.foreign.contains(&(number, key.clone())) {
+            let stays = wanted.is_none() && stranded.contains(key);
+            if !same && !stays && !world.foreign.contains(&(number, key.clone())) {
                 found.push(format!(
                     "{} has {:?} as {key}, and not {:?}",
                     member.name,
@@ -31,6 +33,19 @@ pub fn differences(now: &History, world: &World) -> Vec<String> {
         }
     }
     found
+}
+
+/// A copy stays behind, with what it needs, while its object has moved to a member whose own object has the name.
+fn stranded(now: &History, member: &Past, foreign: &[(usize, Key)]) -> BTreeSet<Key> {
+    let mut stranded = BTreeSet::new();
+    for (successor, key) in foreign {
+        let moved = now.wanted(&now.members[*successor], key, 0).filter(|_| now.wanted(member, key, 0).is_none());
+        if let Some(copy) = member.at(key, 0).filter(|copy| moved.is_some_and(|object| object.uid() == origin(copy))) {
+            stranded.insert(key.clone());
+            stranded.extend(dependencies(copy).map(|name| Key::new(&key.namespace, CONFIG_MAP, name)));
+        }
+    }
+    stranded
 }
 
 /// The uid of the hub object that a copy says it is of.
@@ -193,4 +208,30 @@ pub fn enough(decks: usize, figures: &mut Figures) {
             figures.breaches.push(format!("too little was checked: {} of {least} for {figure:?}", figures.of(figure)));
         }
     }
+}
+
+#[test]
+fn a_copy_may_stay_behind_only_while_its_successor_cannot_take_the_object() {
+    let (taken, needed) = (Key::new("n", DEPLOYMENT, TAKEN), Key::new("n", CONFIG_MAP, "c0"));
+    let past = |name: &str, objects: Vec<(Key, Value)>| Past {
+        name: name.into(),
+        objects: objects.into_iter().map(|(key, object)| (key, vec![(0, Some(object))])).collect(),
+    };
+    let staying = |placement: &[&str], copy_of: &str, foreign: &[(usize, Key)]| {
+        let object = deployment_reading(TAKEN, &["c0"]);
+        let marks = json!({"annotations": {"lockstep.dev/origin": json!({"uid": copy_of}).to_string()}});
+        let hub = vec![
+            (Key::new("n", POLICY, "policy"), policy(&[DEPLOYMENT], placed_on(placement))),
+            (taken.clone(), object.clone().with(json!({"metadata": {"uid": "u"}}))),
+        ];
+        let members =
+            vec![past("old", vec![(taken.clone(), object.with(json!({"metadata": marks})))]), past("new", vec![])];
+        let now = History { hub: past("hub", hub), members };
+        stranded(&now, &now.members[0], foreign)
+    };
+    let clash = [(1, taken.clone())];
+    assert_eq!(staying(&["new"], "u", &clash), [taken.clone(), needed].into());
+    assert!(staying(&["new"], "u", &[]).is_empty());
+    assert!(staying(&["new"], "an earlier one", &clash).is_empty());
+    assert!(staying(&[], "u", &clash).is_empty());
 }
