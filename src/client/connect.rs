@@ -1,4 +1,4 @@
-//! The HTTP stack under kube's authentication: HTTP/2, `TCP_NODELAY`, keep-alive, and no hidden retries.
+//! The HTTP stack under kube's authentication: HTTP/2, `TCP_NODELAY`, keep-alive, and no request served twice.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,6 +26,8 @@ use crate::api::text;
 
 /// An API server allows 100 streams on a connection, and further requests would queue behind watches that never end.
 const STREAMS_PER_CONNECTION: usize = 80;
+/// How often a request is sent again that closing connections leave unserved.
+const RESENDS: usize = 4;
 
 type Dialer = BoxCloneSyncService<Uri, TokioIo<tokio::net::TcpStream>, BoxError>;
 type Transport = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
@@ -103,9 +105,29 @@ impl Client {
     /// Sends a request as it is, with no deadline, and returns whatever the server answers.
     pub async fn raw(&self, mut request: Request<Body>, lane: Lane) -> Result<Response<Incoming>, ApiError> {
         request.extensions_mut().insert(lane);
-        let transport = Transport::clone(&self.inner.load());
-        transport.oneshot(request).await.map_err(|error| ApiError::transport(&*error))
+        let (head, mut body) = request.into_parts();
+        let mut resends = 0..RESENDS;
+        loop {
+            let spare = resends.next().and_then(|_| body.try_clone());
+            let transport = Transport::clone(&self.inner.load());
+            match transport.oneshot(Request::from_parts(head.clone(), body)).await {
+                Ok(response) => return Ok(response),
+                Err(error) => body = spare.filter(|_| unserved(&*error)).ok_or_else(|| ApiError::transport(&*error))?,
+            }
+        }
     }
+}
+
+/// Whether the server is sure not to have acted on the request. An API server closes a connection in good order when
+/// it stops, when it spreads its clients and after a 401, and says which requests it will still serve.
+fn unserved(error: &(dyn std::error::Error + 'static)) -> bool {
+    let declined = |error: &h2::Error| match error.reason().filter(|_| error.is_remote()) {
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    };
+    std::iter::successors(Some(error), |error| error.source()).any(|error| {
+        error.downcast_ref().is_some_and(declined) || error.downcast_ref().is_some_and(hyper::Error::is_canceled)
+    })
 }
 
 /// One that prefers HTTP/2, and one for HTTP/1.1 alone.

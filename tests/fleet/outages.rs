@@ -54,6 +54,27 @@ fn a_member_that_never_answers_gets_a_warning_and_holds_no_other_member_up() {
 }
 
 #[test]
+fn a_member_that_sheds_connections_under_load_misses_no_write() {
+    let mut builder = private(1);
+    builder.spec.members[0].flags.push("--goaway-chance=0.02".into());
+    let fleet = builder.member_timeout("5s").start();
+    let t = fleet.scope();
+    t.propagate(&[CONFIG_MAP], json!({"unreachable": "Deny"}));
+    t.hub.apply(config_map("first", "1")).in_step();
+    std::thread::scope(|threads| {
+        for writer in 0..12 {
+            let t = &t;
+            threads.spawn(move || {
+                for name in (0..50).map(|number| format!("settings-{writer}-{number}")) {
+                    t.hub.create(CONFIG_MAP, &config_map(&name, "1"));
+                    assert!(t.members[0].has(CONFIG_MAP, &name), "{name}");
+                }
+            });
+        }
+    });
+}
+
+#[test]
 fn with_lockstep_stopped_writes_succeed_and_are_delivered_on_restart() {
     let fleet = private(1).start();
     let t = fleet.scope();
