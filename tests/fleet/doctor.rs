@@ -121,7 +121,8 @@ fn doctor_names_each_fault_of_a_running_installation_and_its_fix_works() {
 
 #[test]
 fn doctor_works_while_the_server_is_down_and_knows_a_mounted_certificate() {
-    let fleet = private(1).proxied().server_flag("--fleet-api=true").start();
+    // An agent would not trust the CA that is mounted here while no replica runs.
+    let fleet = private(1).direct().proxied().server_flag("--fleet-api=true").start();
     let (t, hub) = (fleet.scope(), &fleet.hub);
     t.propagate(&[CONFIG_MAP], json!({}));
     assert!(fleet.server.terminate().unwrap().success());

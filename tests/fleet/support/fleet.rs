@@ -101,7 +101,7 @@ impl Builder {
         Self { agents: Some(positions.into()), ..self }
     }
 
-    /// For a test of the token that the hub holds: no member has an agent, whatever `AGENTS` says.
+    /// For a test that needs the hub to hold the token: no member has an agent, whatever `AGENTS` says.
     pub fn direct(self) -> Self {
         self.agents(&[])
     }
