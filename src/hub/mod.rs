@@ -18,6 +18,7 @@ mod rules;
 mod secret;
 mod tombstones;
 mod trust;
+mod users;
 mod vetoes;
 mod webhooks;
 
@@ -85,6 +86,7 @@ pub struct Hub {
     rules: rules::RuleCaches,
     changes: changes::Changes,
     objects: objects::ObjectCaches,
+    listings: users::Listings,
     /// Wakes the task that starts and stops object caches.
     demand: Arc<Notify>,
 }
@@ -107,6 +109,7 @@ impl Hub {
             vetoes: vetoes::Vetoes::start(&client, &listeners, &demand),
             changes: Default::default(),
             objects: Default::default(),
+            listings: Default::default(),
             client,
             config,
             stamp,

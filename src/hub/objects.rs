@@ -174,6 +174,24 @@ impl Hub {
         self.objects.synced.read().clone()
     }
 
+    /// The kinds in use whose objects can need one of this kind, directly or through others.
+    pub(super) fn kinds_needing(&self, kind: &GroupKind) -> Vec<Watched> {
+        let caches = self.objects.kinds.read();
+        let mut others = Vec::from_iter(caches.iter().filter(|(_, cache)| cache.watched.resource.namespaced));
+        let (mut found, mut unexplored) = (Vec::new(), vec![kind]);
+        while let Some(needed) = unexplored.pop() {
+            let needs = |(of, cache): &mut (&GroupKind, &KindCache)| {
+                cache.watched.knowledge.needed_kinds(of).contains(needed)
+                    || cache.index.lock().required.contains_key(needed)
+            };
+            for (of, cache) in others.extract_if(.., needs) {
+                found.push(cache.watched.clone());
+                unexplored.push(of);
+            }
+        }
+        found
+    }
+
     pub fn is_filled(&self, kind: &GroupKind) -> bool {
         self.objects.kinds.read().get(kind).is_some_and(|kind| kind.cache.is_filled())
     }

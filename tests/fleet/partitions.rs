@@ -139,3 +139,39 @@ fn a_watch_that_stays_open_but_passes_nothing_is_reopened() {
     t.await_copies(CONFIG_MAP, "changed", KEY, "2");
     t.await_copies(CONFIG_MAP, "edited", KEY, "1");
 }
+
+#[test]
+fn a_dependency_stays_for_a_user_that_the_hubs_watch_has_yet_to_show() {
+    let fleet = private(1).proxied().start();
+    let t = fleet.scope();
+    let member = &t.members[0];
+    t.propagate(&[DEPLOYMENT], json!({}));
+    let old = deployment_reading("old", &["settings", "spare"]);
+    t.hub.apply(file(&[config_map("settings", "1"), config_map("spare", "1"), old])).in_step();
+    ["settings", "spare"].iter().for_each(|name| drop(t.await_synced(CONFIG_MAP, name)));
+    let uid = member.field(CONFIG_MAP, "settings", UID);
+
+    // The server comes back with a list of Deployments in which nothing needs either, and may not watch them.
+    fleet.server.kill();
+    member.proxy().cut();
+    t.hub.apply(deployment("old", "app:2")).ok();
+    let rules = t.hub.field(CLUSTER_ROLE, "lockstep", "/rules");
+    let groups = ["admissionregistration", "apiextensions", "authentication", "authorization", "coordination"];
+    let groups = groups.map(|group| format!("{group}.k8s.io"));
+    let unwatched = json!([
+        {"apiGroups": groups, "resources": ["*"], "verbs": ["*"]},
+        {"apiGroups": ["", "lockstep.dev"], "resources": ["*"], "verbs": ["*"]},
+        {"apiGroups": ["apps"], "resources": ["*"], "verbs": ["get", "list", "patch", "update"]},
+    ]);
+    t.hub.merge(CLUSTER_ROLE, "lockstep", json!({"rules": unwatched}));
+    fleet.server.start().unwrap();
+    t.await_state(DEPLOYMENT, "old", member, "Unreachable");
+    t.hub.apply(deployment_reading("new", &["settings"])).warns(&["member-1"]);
+
+    member.proxy().restore();
+    t.await_holders(CONFIG_MAP, "spare", &[]);
+    t.hub.merge(CLUSTER_ROLE, "lockstep", json!({"rules": rules}));
+    t.await_synced(DEPLOYMENT, "new");
+    t.await_synced(CONFIG_MAP, "settings");
+    assert_eq!(member.field(CONFIG_MAP, "settings", UID), uid);
+}

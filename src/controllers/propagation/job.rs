@@ -84,6 +84,7 @@ impl Reconciler {
             Step::Remove => target.remove(&watched.resource, key, &live.object).await?,
             Step::Withdraw => match self.user_of(target, &situation, copy).await? {
                 Some(user) => return Ok(Outcome::NeededBy(user)),
+                None if self.is_wanted_afresh(target, &situation, copy).await? => return Ok(Outcome::Overtaken),
                 None => target.remove(&watched.resource, key, &live.object).await?,
             },
             _ => return Ok(Outcome::Overtaken),

@@ -6,10 +6,26 @@ use super::{Reconciler, situation::Situation};
 use crate::{
     api::{CopyState, Dependencies, ObjectKey},
     deliver::{Failure, Target},
-    plan::CopyView,
+    plan::{CopyView, Overlay, Seen, Snapshot, Wish},
 };
 
 impl Reconciler {
+    /// Whether the hub wants `copy` to stay after all, for a user that the caches have yet to show.
+    pub(super) async fn is_wanted_afresh(
+        &self,
+        target: &Target,
+        situation: &Situation<'_>,
+        copy: &CopyView,
+    ) -> Result<bool, Failure> {
+        let (member, key) = (target.name(), situation.key);
+        let users = self.context.hub.possible_users(key).await.map_err(Failure::of_hub)?;
+        let mut objects = Overlay::new(situation.snapshot.objects);
+        users.into_iter().for_each(|user| objects.put(user.key.clone(), Some(user)));
+        let snapshot = Snapshot { objects: &objects, ..situation.snapshot };
+        let fresh = Situation::new(snapshot, key, situation.record.clone(), |name| name == member);
+        Ok(matches!(fresh.wish(member, Seen::Copy(copy)), Wish::Copy(_) | Wish::Frozen))
+    }
+
     /// What on the member still needs `copy`: another copy, frozen and orphaned ones too, or a Pod.
     pub(super) async fn user_of(
         &self,
