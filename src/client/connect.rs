@@ -120,11 +120,11 @@ impl Client {
         }
     }
 
-    /// A client on the same connections that is not held up by a 429 to this one's requests.
-    pub fn with_own_pauses(&self) -> Self {
+    /// A client on the same connections that keeps these waits in place of this one's.
+    pub fn with_pauses(&self, pauses: Arc<Pauses>) -> Self {
         Self {
             inner: self.inner.clone(),
-            pauses: Arc::default(),
+            pauses,
         }
     }
 

@@ -35,6 +35,7 @@ pub use kubeconfig::{inline_config, load_config};
 pub use limits::allow_many_connections;
 pub use list_watch::ListWatch;
 pub use listeners::{Listeners, Subscription};
+pub use pauses::Pauses;
 pub use poll::{Polled, poll_until};
 pub use request::{ApiRequest, ApiResponse};
 pub use task::{Task, supervised};

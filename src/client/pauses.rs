@@ -44,11 +44,11 @@ impl RequestClass {
 
 /// When each wait ends.
 #[derive(Default)]
-pub(super) struct Pauses(Mutex<HashMap<RequestClass, Instant>>);
+pub struct Pauses(Mutex<HashMap<RequestClass, Instant>>);
 
 impl Pauses {
     /// Waits until the request may be sent. Fails at once if that is after `latest`.
-    pub async fn wait(&self, request: &Parts, latest: Instant) -> Result<(), ApiError> {
+    pub(super) async fn wait(&self, request: &Parts, latest: Instant) -> Result<(), ApiError> {
         while let Some(end) = self.end_for(request) {
             if end > latest {
                 return Err(ApiError::Status {
@@ -73,7 +73,7 @@ impl Pauses {
     }
 
     /// Starts the wait that a response asks for, if any. Returns when that ends.
-    pub fn note(
+    pub(super) fn note(
         &self,
         request: &Parts,
         status: StatusCode,

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{ApiResource, MemberName, json::ValueExt},
-    client::{ApiError, ApiRequest, Backoff, Client, Token, inline_config},
+    client::{ApiError, ApiRequest, Backoff, Client, Pauses, Token, inline_config},
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
@@ -77,6 +77,8 @@ pub struct Member {
     /// How long one stage of a delivery may take.
     pub deadline: Duration,
     pub tunnels: Tunnels,
+    /// The waits that the member has asked for, which outlast each connection.
+    pauses: Arc<Pauses>,
     state: watch::Sender<ConnectionState>,
     is_slow: AtomicBool,
     probe_requested: Notify,
@@ -97,6 +99,7 @@ impl Member {
             name,
             deadline,
             tunnels: Tunnels::new(),
+            pauses: Arc::default(),
             state: watch::Sender::new(ConnectionState::Connecting),
             is_slow: AtomicBool::new(false),
             probe_requested: Notify::new(),
@@ -293,6 +296,7 @@ impl Member {
                 }
             }
         };
+        let client = client.with_pauses(self.pauses.clone());
         let (deadline, timeout) = if known.is_some() {
             (self.deadline, PROBE_TIMEOUT)
         } else {
@@ -369,5 +373,66 @@ impl MemberCredential {
             ),
             None => "it does not accept Lockstep's credential: run `lockstep join` again".into(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use http::{Response, header::RETRY_AFTER};
+    use hyper::{server::conn::http1, service::service_fn};
+    use hyper_util::rt::TokioIo;
+    use serde_json::json;
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::client::crypto_provider;
+
+    /// Answers each request with 429 and a long wait, and counts it.
+    async fn serve_overloaded(listener: TcpListener, requests: Arc<AtomicUsize>) {
+        let pair = rcgen::generate_simple_self_signed([]).unwrap();
+        let config = rustls::ServerConfig::builder_with_provider(crypto_provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![pair.cert.into()], pair.signing_key.into());
+        let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+        let service = service_fn(move |_| {
+            requests.fetch_add(1, Ordering::Relaxed);
+            let response = Response::builder().status(429).header(RETRY_AFTER, "60");
+            std::future::ready(response.body(String::new()))
+        });
+        loop {
+            let (stream, _) = listener.accept().await.unwrap();
+            if let Ok(stream) = tls.accept(stream).await {
+                tokio::spawn(
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()),
+                );
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_member_that_has_never_been_ready_is_not_probed_again_before_its_wait_ends() {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = format!("https://{}", listener.local_addr().unwrap());
+        tokio::spawn(serve_overloaded(listener, requests.clone()));
+        let kubeconfig = json!({
+            "clusters": [{"name": "a", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
+            "users": [{"name": "a", "user": {"token": "t"}}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "current-context": "a",
+        });
+        let credential = MemberCredential::Kubeconfig(Arc::new(kubeconfig.to_string().into()));
+
+        let member = Member::new("a".into(), Duration::from_secs(2));
+        for _ in 0..10 {
+            let state = member.probe(&credential, None).await;
+            assert!(state.is_unreachable());
+        }
+        // A probe is two requests at once.
+        assert!((1..=2).contains(&requests.load(Ordering::Relaxed)));
     }
 }

@@ -77,7 +77,11 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
     let serving = listen::serve(listener, tls, components.router(&options), phases);
     let serving = tokio::spawn(supervised(serving));
 
-    let lease = Lease::new(hub.client.with_own_pauses(), replica_lease.identity.clone());
+    // A 429 to other requests must not hold up the Lease's.
+    let lease = Lease::new(
+        hub.client.with_pauses(Arc::default()),
+        replica_lease.identity.clone(),
+    );
     let work = async {
         let revision = components.register().await;
         if let Err(error) = certificates.publish().await {
