@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::activity::WriteActivity;
 use crate::{
     api::{GroupKind, MemberName, ObjectKey},
-    hub::{Events, Hub},
-    member::{CacheLookup, Members, Watches},
+    client::Subscription,
+    hub::{Events, Hub, HubEvent},
+    member::{CacheLookup, CopyEvent, Members, Watches},
     plan::{Decision, HubObject, ObjectLister, Subject, staged::PolicyRollout},
 };
 
@@ -27,6 +28,27 @@ impl Context {
             hub,
             members,
         }
+    }
+
+    /// Tells `listener` of each change on the hub, of a member's copies, and of a member's state.
+    pub fn subscribe<L: Send + Sync + 'static>(
+        &self,
+        listener: &Arc<L>,
+        on_hub: impl Fn(&L, &HubEvent) + Send + Sync + 'static,
+        on_copy: fn(&L, &CopyEvent),
+        on_member: fn(&L, &MemberName),
+    ) -> [Subscription; 3] {
+        let [for_hub, for_copies, for_members] = std::array::repeat(listener.clone());
+        let (hub, copies, members) = (
+            &self.hub.listeners,
+            &self.watches.listeners,
+            &self.members.listeners,
+        );
+        [
+            hub.subscribe(move |event| on_hub(&for_hub, event)),
+            copies.subscribe(move |event| on_copy(&for_copies, event)),
+            members.subscribe(move |member| on_member(&for_members, member)),
+        ]
     }
 }
 

@@ -16,24 +16,17 @@ const DEBOUNCE: Duration = Duration::from_millis(200);
 
 impl Rollouts {
     pub(super) fn subscribe(self: &Arc<Self>) -> [Subscription; 3] {
-        let [on_hub, on_member, on_watch] = [self.clone(), self.clone(), self.clone()];
-        let context = &self.context;
         self.everything.notify_one();
-        [
-            context
-                .hub
-                .listeners
-                .subscribe(move |event| on_hub.on_hub_event(event)),
-            context
-                .members
-                .listeners
-                .subscribe(move |_| on_member.everything.notify_one()),
-            context.watches.listeners.subscribe(move |event| {
+        self.context.subscribe(
+            self,
+            Self::on_hub_event,
+            |rollouts, event| {
                 if let CopyEvent::Kind { .. } = event {
-                    on_watch.everything.notify_one();
+                    rollouts.everything.notify_one();
                 }
-            }),
-        ]
+            },
+            |rollouts, _| rollouts.everything.notify_one(),
+        )
     }
 
     fn on_hub_event(&self, event: &HubEvent) {

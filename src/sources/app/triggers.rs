@@ -49,22 +49,13 @@ impl Apps {
     }
 
     pub(super) fn subscribe(self: &Arc<Self>) -> [Subscription; 3] {
-        let [on_hub, on_copy, on_member] = [self.clone(), self.clone(), self.clone()];
         let context = &self.context;
-        let subscriptions = [
-            context
-                .hub
-                .listeners
-                .subscribe(move |event| on_hub.on_hub_event(event)),
-            context
-                .watches
-                .listeners
-                .subscribe(move |event| on_copy.on_copy_event(event)),
-            context
-                .members
-                .listeners
-                .subscribe(move |member| on_member.on_member_change(member)),
-        ];
+        let subscriptions = context.subscribe(
+            self,
+            Self::on_hub_event,
+            Self::on_copy_event,
+            Self::on_member_change,
+        );
         for member in context.members.all() {
             for copy in context.watches.copies(&member.name, None, None) {
                 self.on_copy(&member.name, &copy);

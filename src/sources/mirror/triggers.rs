@@ -49,21 +49,12 @@ impl Mirrors {
         let context = &self.context;
         let kinds_changed = Arc::new(Notify::new());
         let notify = kinds_changed.clone();
-        let [on_hub, on_copy, on_member] = [self.clone(), self.clone(), self.clone()];
-        let _subscriptions = [
-            context
-                .hub
-                .listeners
-                .subscribe(move |event| on_hub.on_hub_event(event, &notify)),
-            context
-                .watches
-                .listeners
-                .subscribe(move |event| on_copy.on_copy_event(event)),
-            context
-                .members
-                .listeners
-                .subscribe(move |_| on_member.resync()),
-        ];
+        let _subscriptions = context.subscribe(
+            self,
+            move |mirrors, event| mirrors.on_hub_event(event, &notify),
+            Self::on_copy_event,
+            |mirrors, _| mirrors.resync(),
+        );
         for member in context.members.all() {
             for copy in context.watches.copies(&member.name, None, None) {
                 self.on_member_object(&member.name, copy.key(), Some(&copy));

@@ -16,22 +16,12 @@ const EVICTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 impl Policies {
     /// Listens for changes, and queues everything that exists already.
     pub(super) fn subscribe(self: &Arc<Self>) -> [Subscription; 3] {
-        let [on_hub, on_copy, on_member] = [self.clone(), self.clone(), self.clone()];
-        let context = &self.context;
-        let subscriptions = [
-            context
-                .hub
-                .listeners
-                .subscribe(move |event| on_hub.on_hub_event(event)),
-            context
-                .watches
-                .listeners
-                .subscribe(move |event| on_copy.on_copy_event(event)),
-            context
-                .members
-                .listeners
-                .subscribe(move |member| on_member.on_member_change(member)),
-        ];
+        let subscriptions = self.context.subscribe(
+            self,
+            Self::on_hub_event,
+            Self::on_copy_event,
+            Self::on_member_change,
+        );
         self.resync_objects(None, None);
         self.resync_records(None);
         self.resync_revisions();
