@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::json::ValueExt,
-    cli::{args, hub::HubArgs, versions},
+    cli::{args, hub::HubArgs},
     host::{
         HubNamespace, HubState, Settings, diagnose,
         objects::{self, DEFAULT_UID, Parts},
@@ -46,14 +46,7 @@ impl Create {
         if self.dry_run {
             return self.print();
         }
-        let access = host.connect().await?;
-        versions::check(&access).await?;
-        let hub = HubNamespace {
-            client: access.client,
-            name: self.hub.name,
-        };
-        self.finish.check_path(&hub)?;
-        let namespace_exists = preflight::check_name_and_rights(&hub).await?;
+        let (hub, namespace_exists) = preflight::connect(host, self.hub.name, &self.finish).await?;
         let state = hub.state().await?;
         if let Some(release) = hub.settings().await?.as_ref().and_then(helm_release) {
             bail!("the Helm release {release} manages this hub: change it with `helm upgrade`");

@@ -9,8 +9,10 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 
+use super::create::Finish;
 use crate::{
     api::{ApiResource, SERVER, json::ValueExt, text},
+    cli::{hub::HubArgs, versions},
     client::{ListWatch, ResourceAttributes},
     host::{
         API_SERVER, CONTROLLER_MANAGER, ETCD, HubNamespace, PART_OF, SETTINGS, Settings,
@@ -28,8 +30,25 @@ pub fn is_part_of_hub(object: &Value) -> bool {
     object["metadata"]["labels"][PART_OF.0] == PART_OF.1
 }
 
+/// Connects to the host, and makes the checks that need no settings. Also returns whether the namespace exists.
+pub async fn connect(
+    host: &HubArgs,
+    name: String,
+    finish: &Finish,
+) -> Result<(HubNamespace, bool)> {
+    let access = host.connect().await?;
+    versions::check(&access).await?;
+    let hub = HubNamespace {
+        client: access.client,
+        name,
+    };
+    finish.check_path(&hub)?;
+    let namespace_exists = check_name_and_rights(&hub).await?;
+    Ok((hub, namespace_exists))
+}
+
 /// Returns whether the namespace exists.
-pub async fn check_name_and_rights(hub: &HubNamespace) -> Result<bool> {
+async fn check_name_and_rights(hub: &HubNamespace) -> Result<bool> {
     let name = &hub.name;
     ensure!(
         name != "default",

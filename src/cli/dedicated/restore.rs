@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::json::ValueExt,
-    cli::{ask, hub::HubArgs, versions},
+    cli::{ask, hub::HubArgs},
     host::{HubNamespace, HubState, Settings, backup::Backup, objects::Parts},
 };
 
@@ -39,14 +39,7 @@ pub struct Restore {
 impl Restore {
     pub async fn run(self, host: &HubArgs) -> Result<()> {
         let backup = Backup::read(&self.file)?;
-        let access = host.connect().await?;
-        versions::check(&access).await?;
-        let hub = HubNamespace {
-            client: access.client,
-            name: self.hub.name,
-        };
-        self.finish.check_path(&hub)?;
-        let namespace_exists = preflight::check_name_and_rights(&hub).await?;
+        let (hub, namespace_exists) = preflight::connect(host, self.hub.name, &self.finish).await?;
         let stored = hub.settings().await?;
         let release = stored.as_ref().and_then(helm_release);
         if let Some(release) = release {

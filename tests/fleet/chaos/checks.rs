@@ -57,9 +57,7 @@ fn stranded(now: &History, member: &Past, foreign: &[(usize, Key)]) -> BTreeSet<
             .at(key, 0)
             .filter(|copy| moved.is_some_and(|object| object.uid() == origin(copy)))
         {
-            stranded.insert(key.clone());
-            stranded
-                .extend(dependencies(copy).map(|name| Key::new(&key.namespace, CONFIG_MAP, name)));
+            stranded.extend(with_dependencies(key, copy));
         }
     }
     stranded
@@ -75,12 +73,15 @@ fn orphans(now: &History, member: &Past) -> BTreeSet<Key> {
                 && now.hub.at(key, 0).is_none_or(|it| it.uid() != origin(copy))
         };
         if let Some(copy) = member.at(key, 0).filter(is_orphan) {
-            orphans.insert(key.clone());
-            orphans
-                .extend(dependencies(copy).map(|name| Key::new(&key.namespace, CONFIG_MAP, name)));
+            orphans.extend(with_dependencies(key, copy));
         }
     }
     orphans
+}
+
+fn with_dependencies(key: &Key, copy: &Value) -> impl Iterator<Item = Key> {
+    let config_maps = dependencies(copy).map(|name| Key::new(&key.namespace, CONFIG_MAP, name));
+    config_maps.chain([key.clone()])
 }
 
 /// The uid of the hub object that a copy says it is of.
