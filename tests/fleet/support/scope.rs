@@ -103,8 +103,8 @@ impl Scope<'_> {
             "/spec",
             "/data",
         ];
-        // A dedicated hub's Deployment gets a new generation when Lockstep annotates it with its
-        // revision, which happens some time after a write.
+        // A Deployment that closely follows its policy gets the policy's annotation in the background,
+        // and with it a new generation.
         let on_hub = self
             .hub
             .find(kind, name)
