@@ -203,6 +203,13 @@ impl<S: Source> Syncer<S> {
 
         let live = live.as_ref();
         let observed = live.and_then(|live| live.copy.as_ref());
+        self.with_tracker(key, at, |tracker| {
+            tracker.note_read(
+                request,
+                copy.fingerprint(),
+                observed.map(|it| it.fingerprint()),
+            )
+        });
         let waited = observed
             .and_then(|observed| self.with_tracker(key, at, |tracker| tracker.waited(observed)));
         let snapshot = self.context.hub.snapshot(&hub.rules, &hub.objects);

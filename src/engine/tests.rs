@@ -200,6 +200,15 @@ impl Fleet {
         started
     }
 
+    fn note_read(&self, place: &str, desired: u64, copy: &ObservedCopy) {
+        let request = &self.running[&at(place)];
+        self.tracker
+            .with_copy(&(), &at(place), |tracker| {
+                tracker.note_read(request, desired, Some(copy.fingerprint()))
+            })
+            .unwrap();
+    }
+
     fn finish(&mut self, place: &str, result: SyncResult) {
         let request = self.running.remove(&at(place)).expect("no sync is running");
         self.tracker
@@ -359,6 +368,34 @@ async fn a_moved_copy_stays_until_its_replacement_is_in_sync_even_across_a_resta
         .cached
         .insert(at("b/web"), written(&manifest, json!({})));
     assert_eq!(fleet.reconcile(), [(at("a/web"), Action::DeleteWhenUnused)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_reads_another_state_than_the_caches_is_repeated_while_they_stay_the_same() {
+    let mut fleet = Fleet::default();
+    let copy = written(&fleet.desire_copy("a/web", "app:1"), json!({}));
+    fleet.reconcile();
+    // The copy is there for a moment, and no reconcile sees it come and go.
+    let wanted = fleet.running[&at("a/web")].desired;
+    fleet.note_read("a/web", wanted, &copy);
+    fleet.finish("a/web", SyncResult::InSync(copy.clone()));
+    fleet.wait_for_sync().await;
+    assert_eq!(fleet.running[&at("a/web")].action, Action::Create);
+    fleet.finish("a/web", SyncResult::Wrote);
+    fleet.deliver("a/web", "app:1");
+
+    // A restored hub wants the copy again, and gives it up once more before the next reconcile.
+    fleet.desire("a/web", Desired::Unplaced { uid: UID.into() });
+    assert_eq!(fleet.reconcile(), [(at("a/web"), Action::DeleteWhenUnused)]);
+    fleet.note_read("a/web", wanted, &copy);
+    fleet.finish("a/web", SyncResult::InSync(copy.clone()));
+    fleet.wait_for_sync().await;
+    let repeated = fleet.running[&at("a/web")].clone();
+    assert_eq!(repeated.action, Action::DeleteWhenUnused);
+
+    fleet.note_read("a/web", repeated.desired, &copy);
+    fleet.finish("a/web", SyncResult::Gone);
+    assert_eq!((fleet.reconcile(), fleet.requeue), (vec![], Requeue::Never));
 }
 
 #[tokio::test(start_paused = true)]

@@ -96,6 +96,8 @@ pub(super) struct CopyTracker {
     deletion_delayed_since: Option<Instant>,
     /// The fingerprint of the copy that nothing on its member needs, and when that was first found.
     unused_since: Option<(u64, Instant)>,
+    /// The running sync has read something else than it was queued on.
+    has_read_other_inputs: bool,
     pub lookups: Option<Lookups>,
     /// The current reconcile has a use for this tracker.
     in_use: bool,
@@ -218,6 +220,13 @@ impl CopyTracker {
         self.phase = Phase::Idle;
     }
 
+    /// Notes the fingerprints of what the running sync has read. If they are not the request's, its
+    /// result does not hold for the request. The caches usually follow, but the clusters may also go
+    /// back to the request's state before a reconcile has seen the change.
+    pub fn note_read(&mut self, request: &SyncRequest, desired: u64, observed: Option<u64>) {
+        self.has_read_other_inputs = (desired, observed) != (request.desired, request.observed);
+    }
+
     pub fn finish_sync(&mut self, request: &SyncRequest, result: SyncResult) {
         let now = Instant::now();
         let wrote = matches!(result, SyncResult::Wrote | SyncResult::Repaired);
@@ -231,7 +240,11 @@ impl CopyTracker {
             self.unused_since = None;
         }
         let was_woken = matches!(self.phase, Phase::Running { woken: true });
-        self.retry_at = self.retry_delay(request, &result).map(|delay| now + delay);
+        let must_repeat = std::mem::take(&mut self.has_read_other_inputs);
+        let delay = self.retry_delay(request, &result).or_else(|| {
+            must_repeat.then(|| WATCH_ECHO_TIMEOUT + self.backoff.next(MAX_RETRY_DELAY))
+        });
+        self.retry_at = delay.map(|delay| now + delay);
         self.phase = Phase::Idle;
         self.result = Some(result);
         if was_woken && !wrote {

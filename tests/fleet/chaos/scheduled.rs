@@ -123,8 +123,9 @@ pub fn differences(world: &World) -> Vec<String> {
             asked.iter().sum::<i64>() == wanted.int(REPLICAS) && copies.iter().all(is_current);
         (!is_equal).then(|| {
             format!(
-                "members run {asked:?} of the {} replicas of {name}",
-                wanted.int(REPLICAS)
+                "members run {asked:?} of the {} replicas of {name}, whose record says {}",
+                wanted.int(REPLICAS),
+                t.record(DEPLOYMENT, name).unwrap_or_default()["status"]
             )
         })
     };
