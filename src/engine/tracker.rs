@@ -67,6 +67,8 @@ enum Phase {
     Running {
         /// The copy was woken meanwhile, so the result may already be out of date.
         woken: bool,
+        /// The sync has read something else than it was queued on.
+        has_read_other_inputs: bool,
     },
 }
 
@@ -96,8 +98,6 @@ pub(super) struct CopyTracker {
     deletion_delayed_since: Option<Instant>,
     /// The fingerprint of the copy that nothing on its member needs, and when that was first found.
     unused_since: Option<(u64, Instant)>,
-    /// The running sync has read something else than it was queued on.
-    has_read_other_inputs: bool,
     pub lookups: Option<Lookups>,
     /// The current reconcile has a use for this tracker.
     in_use: bool,
@@ -224,7 +224,13 @@ impl CopyTracker {
     /// result does not hold for the request. The caches usually follow, but the clusters may also go
     /// back to the request's state before a reconcile has seen the change.
     pub fn note_read(&mut self, request: &SyncRequest, desired: u64, observed: Option<u64>) {
-        self.has_read_other_inputs = (desired, observed) != (request.desired, request.observed);
+        if let Phase::Running {
+            has_read_other_inputs,
+            ..
+        } = &mut self.phase
+        {
+            *has_read_other_inputs = (desired, observed) != (request.desired, request.observed);
+        }
     }
 
     pub fn finish_sync(&mut self, request: &SyncRequest, result: SyncResult) {
@@ -239,8 +245,14 @@ impl CopyTracker {
         if result != SyncResult::Stale {
             self.unused_since = None;
         }
-        let was_woken = matches!(self.phase, Phase::Running { woken: true });
-        let must_repeat = std::mem::take(&mut self.has_read_other_inputs);
+        let was_woken = matches!(self.phase, Phase::Running { woken: true, .. });
+        let must_repeat = matches!(
+            self.phase,
+            Phase::Running {
+                has_read_other_inputs: true,
+                ..
+            }
+        );
         let delay = self.retry_delay(request, &result).or_else(|| {
             must_repeat.then(|| WATCH_ECHO_TIMEOUT + self.backoff.next(MAX_RETRY_DELAY))
         });
@@ -288,7 +300,7 @@ impl CopyTracker {
 
     /// Ends the wait for a retry, because its cause may have passed. Repairs keep their pace.
     fn wake(&mut self) {
-        if let Phase::Running { woken } = &mut self.phase {
+        if let Phase::Running { woken, .. } = &mut self.phase {
             *woken = true;
         } else if self.retry_at.is_some() {
             self.retry_at = Some(Instant::now());
@@ -391,7 +403,10 @@ impl<K: Clone + Eq + Hash> Tracker<K> {
             }
             if let Phase::Queued(work) = &copy.phase {
                 started.push((at.clone(), work.clone()));
-                copy.phase = Phase::Running { woken: false };
+                copy.phase = Phase::Running {
+                    woken: false,
+                    has_read_other_inputs: false,
+                };
             }
         }
         started
