@@ -21,6 +21,9 @@ use crate::{
     host::{HubNamespace, HubState, Settings},
 };
 
+const NEEDS_HOST: &str =
+    "`lockstep hub` commands need the host's kubeconfig, and not the hub's own";
+
 #[derive(clap::Subcommand)]
 pub enum HubCommand {
     /// Run a hub in a namespace of the current cluster, or change or upgrade one
@@ -80,10 +83,7 @@ impl HubName {
 }
 
 fn no_such_hub(hub: &HubNamespace) -> String {
-    format!(
-        "this cluster has no hub named {}: `lockstep hub` commands need the host's kubeconfig, and not the hub's own",
-        hub.name
-    )
+    format!("this cluster has no hub named {}: {NEEDS_HOST}", hub.name)
 }
 
 async fn existing_state(hub: &HubNamespace) -> Result<HubState> {

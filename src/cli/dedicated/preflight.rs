@@ -9,11 +9,14 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 
-use super::create::Finish;
+use super::{NEEDS_HOST, create::Finish};
 use crate::{
-    api::{ApiResource, SERVER, json::ValueExt, text},
-    cli::{hub::HubArgs, versions},
-    client::{ListWatch, ResourceAttributes},
+    api::{ApiResource, HubConfig, HubMode, SERVER, json::ValueExt, text},
+    cli::{
+        hub::{HubArgs, config_address},
+        versions,
+    },
+    client::{Client, ListWatch, ResourceAttributes},
     host::{
         API_SERVER, CONTROLLER_MANAGER, ETCD, HubNamespace, PART_OF, SETTINGS, Settings,
         apply::address, diagnose::NO_DEFAULT_CLASS, objects,
@@ -38,6 +41,7 @@ pub async fn connect(
 ) -> Result<(HubNamespace, bool)> {
     let access = host.connect().await?;
     versions::check(&access).await?;
+    check_runs_pods(&access.client).await?;
     let hub = HubNamespace {
         client: access.client,
         name,
@@ -45,6 +49,21 @@ pub async fn connect(
     finish.check_path(&hub)?;
     let namespace_exists = check_name_and_rights(&hub).await?;
     Ok((hub, namespace_exists))
+}
+
+/// A dedicated hub would store the operator's Deployment and never run it.
+async fn check_runs_pods(host: &Client) -> Result<()> {
+    let stored = match host.get_opt(config_address()).await {
+        // A namespace's administrator may create a hub, and may not read this.
+        Err(error) if error.is(403) => None,
+        stored => stored.context("cannot read from the host")?,
+    };
+    let config = stored.and_then(|stored| HubConfig::from_data(&stored["data"]).ok());
+    ensure!(
+        config.is_none_or(|config| config.mode != HubMode::Dedicated),
+        "this cluster is a dedicated hub, which runs no Pods: {NEEDS_HOST}"
+    );
+    Ok(())
 }
 
 /// Returns whether the namespace exists.

@@ -158,6 +158,13 @@ fn flags_that_cannot_work_are_refused_with_their_cause() {
 }
 
 #[test]
+fn a_dedicated_hub_is_refused_as_a_host() {
+    let hub = &shared().hub;
+    create(hub, "nested", &["--image=app:1"]).fails(&["is a dedicated hub", "host's kubeconfig"]);
+    assert_eq!(hub.find(NAMESPACE, "nested"), None);
+}
+
+#[test]
 fn what_keeps_a_hub_from_starting_is_named_and_a_second_run_goes_on() {
     let fleet = private(0)
         .bare()
