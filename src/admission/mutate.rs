@@ -1,6 +1,9 @@
 //! The mutating webhook: puts the finalizer and the winning policy's name on a selected object.
 
+use std::time::Duration;
+
 use serde_json::json;
+use tokio::time::timeout_at;
 
 use super::{
     object_write::with_fresh_namespace,
@@ -12,9 +15,12 @@ use crate::{
         marks,
     },
     client::ApiError,
-    hub::Hub,
-    plan::annotations_fit,
+    hub::{Hub, MUTATE_TIMEOUT},
+    plan::{Rules, annotations_fit},
 };
+
+/// How long a review waits for current rules. It must answer before the hub gives up on it.
+const RULES_TIMEOUT: Duration = MUTATE_TIMEOUT.saturating_sub(Duration::from_secs(1));
 
 pub(super) async fn mutate(
     hub: &Hub,
@@ -23,17 +29,29 @@ pub(super) async fn mutate(
     if review.operation == Operation::Delete || review.object.is_deleting() {
         return Ok(AdmissionResponse::allow());
     }
-    let rules = hub.cached_rules();
     // Policies select an object only by its metadata, and a Secret also by its type.
     let before = json!({"metadata": review.object["metadata"], "type": review.object["type"]});
-    let object = hub.transform(&review.managed_kind(&rules), before.clone());
-    let overlay = with_fresh_namespace(hub, object.key.namespace()).await?;
+    let overlay = with_fresh_namespace(hub, review.object.namespace()).await?;
+    let select = |rules: &Rules| {
+        let object = hub.transform(&review.managed_kind(rules), before.clone());
+        let policy = hub.snapshot(rules, &overlay).winner(&object)?.clone();
+        Some((object, policy))
+    };
+    // The cache may lack a policy from the same file, and `/validate` would then write copies of an
+    // object without a finalizer. If the hub does not answer, the reconciler adds it.
+    let mut selected = select(&hub.cached_rules());
+    if selected.is_none() {
+        let current_rules = hub.rules_as_of(review.arrived);
+        if let Ok(Ok(rules)) = timeout_at(review.arrived + RULES_TIMEOUT, current_rules).await {
+            selected = select(&rules);
+        }
+    }
 
     let mut after = before.clone();
     retain(&mut after, "/metadata/annotations", |key| {
         key != marks::POLICY && key != marks::CASCADE
     });
-    let Some(policy) = hub.snapshot(&rules, &overlay).winner(&object) else {
+    let Some((object, policy)) = selected else {
         return Ok(AdmissionResponse::patch(&before, &after));
     };
     let name = policy.selection.id.name.as_str();

@@ -53,4 +53,6 @@ pub use rule_status::write_rule_status;
 pub use secret::{SecretData, secret_data, update_secret};
 pub use stored_rollout::StoredRollout;
 pub use tombstones::{Tombstone, TombstoneSpec};
-pub use webhook::{CONFIG_TIMEOUT, CONFIGURATION, HUB_DRY_RUN, Webhook, for_hub_dry_run};
+pub use webhook::{
+    CONFIG_TIMEOUT, CONFIGURATION, HUB_DRY_RUN, MUTATE_TIMEOUT, Webhook, for_hub_dry_run,
+};

@@ -13,6 +13,9 @@ pub const HUB_DRY_RUN: &str = "lockstep.dev/rehearsal";
 const DRY_RUN_GROUP: &str = "lockstep.dev:dry-runs";
 /// How long the hub waits for the review of one of Lockstep's own kinds.
 pub const CONFIG_TIMEOUT: Duration = Duration::from_secs(25);
+/// This and the validating webhook's timeout together stay under the 34 s that a request lives,
+/// even if the server hangs.
+pub const MUTATE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The user to impersonate for a dry run on the hub. Lockstep's own webhooks pass that request, and
 /// it does not queue behind the user's other requests.

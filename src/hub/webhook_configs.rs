@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
-use super::{CONFIG_TIMEOUT, CaBundle, HUB_DRY_RUN, Webhook, keys::PathSecrets};
+use super::{CONFIG_TIMEOUT, CaBundle, HUB_DRY_RUN, MUTATE_TIMEOUT, Webhook, keys::PathSecrets};
 use crate::{
     api::{Cascade, FIELD_MANAGER, GROUP, Requirement, SYSTEM_NAMESPACE, marks},
     plan::{ScopedKind, WebhookScope},
@@ -20,9 +20,6 @@ use crate::{
 
 /// The label that sends a dry run to the probe webhooks.
 pub(super) const PROBE_LABEL: &str = "lockstep.dev/probe";
-/// This and the validating webhook's timeout together stay under the 34 s that a request lives,
-/// even if the server hangs.
-const MUTATE_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 const WRITES: &[&str] = &["CREATE", "UPDATE"];

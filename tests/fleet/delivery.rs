@@ -86,6 +86,43 @@ fn one_such_file_is_in_step_on_a_shared_hub_that_had_no_policy() {
 }
 
 #[test]
+fn a_write_follows_a_policy_that_the_watch_has_not_brought_yet() {
+    let fleet = private(1).proxied().start();
+    let t = fleet.scope();
+    let policy_for = |name: &str| {
+        let entry = DEPLOYMENT.selector().with(json!({"name": name}));
+        policy(&[], json!({"resources": [entry]})).renamed(name)
+    };
+    // The first one starts the watches of Deployments, so that the others open none.
+    t.hub
+        .apply(file(&[
+            policy_for("first"),
+            deployment("first", "app:1"),
+            deployment("updated", "app:1"),
+        ]))
+        .in_step();
+    t.await_synced(DEPLOYMENT, "first");
+
+    for name in ["created", "updated"] {
+        fleet.hub.proxy().hold_watches();
+        t.hub
+            .apply(file(&[policy_for(name), deployment(name, "app:2")]))
+            .in_step();
+        let stored = t.hub.get(DEPLOYMENT, name);
+        assert_eq!(
+            (
+                stored.at("/metadata/finalizers"),
+                stored.annotation("lockstep.dev/policy")
+            ),
+            (&json!(["lockstep.dev/copies"]), Some(name))
+        );
+        t.assert_copies(DEPLOYMENT, name, IMAGE, "app:2");
+        fleet.hub.proxy().restore();
+        t.await_synced(DEPLOYMENT, name);
+    }
+}
+
+#[test]
 fn a_namespace_is_made_with_the_hubs_labels_and_one_that_is_there_is_used_as_it_is() {
     let t = shared().scope();
     t.hub.merge(

@@ -1,6 +1,6 @@
 //! A TCP proxy on loopback that can cut, delay and stall what passes through it.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, io, net::SocketAddr, time::Duration};
 
 use lockstep::demo::runtime;
 use tokio::{
@@ -28,6 +28,8 @@ struct State {
     /// Connections up to these numbers are closed, and silent.
     closed: u64,
     frozen: u64,
+    /// These connections pass nothing until their client sends something.
+    held: BTreeSet<u64>,
 }
 
 pub struct Proxy {
@@ -53,6 +55,7 @@ impl Proxy {
             opened: 0,
             closed: 0,
             frozen: 0,
+            held: BTreeSet::new(),
         });
         let shared = state.clone();
         let accepting = runtime().spawn(async move {
@@ -61,7 +64,7 @@ impl Proxy {
                     continue;
                 };
                 shared.send_modify(|state| state.opened += 1);
-                tokio::spawn(carry(client, shared.borrow().opened, shared.subscribe()));
+                tokio::spawn(carry(client, shared.borrow().opened, shared.clone()));
             }
         });
         Self {
@@ -91,13 +94,21 @@ impl Proxy {
         self.state.send_modify(|state| state.frozen = state.opened);
     }
 
+    /// Holds back what the target sends on each open connection, until its client sends something.
+    /// Requests are then answered while watches lag, because those have connections of their own.
+    pub fn hold_watches(&self) {
+        self.state
+            .send_modify(|state| state.held = (1..=state.opened).collect());
+    }
+
     /// Holds each piece of data back for this long, in both directions.
     pub fn delay(&self, by: Duration) {
         self.state.send_modify(|state| state.flow = Flow::After(by));
     }
 
-    /// Ends a cut, a stall or a delay.
+    /// Ends a cut, a stall, a delay or a hold of watches.
     pub fn restore(&self) {
+        self.state.send_modify(|state| state.held.clear());
         self.delay(Duration::ZERO);
     }
 
@@ -121,18 +132,18 @@ impl Drop for Proxy {
     }
 }
 
-async fn carry(
-    mut client: TcpStream,
-    number: u64,
-    mut state: watch::Receiver<State>,
-) -> io::Result<()> {
+async fn carry(mut client: TcpStream, number: u64, shared: watch::Sender<State>) -> io::Result<()> {
+    let mut state = shared.subscribe();
     let targets = state.borrow().targets.clone();
     let mut server = connect(&targets, number).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let release = || {
+        shared.send_if_modified(|state| state.held.remove(&number));
+    };
     let (up, down) = (
-        pump(from_client, to_server, number, state.clone()),
-        pump(from_server, to_client, number, state.clone()),
+        pump(from_client, to_server, number, state.clone(), release),
+        pump(from_server, to_client, number, state.clone(), || ()),
     );
     tokio::select! {
         biased;
@@ -160,11 +171,17 @@ async fn pump(
     mut to: WriteHalf<'_>,
     number: u64,
     mut state: watch::Receiver<State>,
+    on_read: impl Fn(),
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let length = from.read(&mut buffer).await?;
-        let flowing = |state: &State| number > state.frozen && matches!(state.flow, Flow::After(_));
+        on_read();
+        let flowing = |state: &State| {
+            number > state.frozen
+                && !state.held.contains(&number)
+                && matches!(state.flow, Flow::After(_))
+        };
         let flow = state
             .wait_for(flowing)
             .await

@@ -103,8 +103,8 @@ impl Scope<'_> {
             "/spec",
             "/data",
         ];
-        // A Deployment that closely follows its policy gets the policy's annotation in the background,
-        // and with it a new generation.
+        // When another policy comes to win, a Deployment gets its name in the background, and with it a
+        // new generation.
         let on_hub = self
             .hub
             .find(kind, name)
